@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.DEFAULT_GOAL := help
+.PHONY: help report test lab lint bench figures
+
+help: ## list these targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-8s %s\n", $$1, $$2}' Makefile
+
+report: .venv/installed ## run the quick profile and print the report's path (more flags: ARGS="...")
+	@$(BIN)/repetition-lab run --out runs/quick $(ARGS)
+
+test: .venv/installed-dev ## run the tests
+	@$(BIN)/python tests/browser.py
+	$(BIN)/python -m pytest $(ARGS)
+
+lab: .venv/installed-lab ## open the notebooks in JupyterLab
+	$(BIN)/jupyter lab notebooks $(ARGS)
+
+lint: .venv/installed-dev ## check style and types
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/installed ## time the decoder against its peers (another corpus: ARGS="--corpus FILE")
+	$(BIN)/python benchmarks/greedy.py $(ARGS)
+
+figures: .venv/installed-dev ## redraw the pictures in figures/ from their tables (needs Chromium)
+	$(BIN)/python figures/redraw.py $(ARGS)
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed. Name one with PYTHON=python3.11.")'
+	@echo "Setting up .venv; this takes a few minutes the first time."
+	@$(PYTHON) -m venv .venv
+	@$(INSTALL) --editable .
+	@touch $@
+
+.venv/installed-%: .venv/installed
+	@$(INSTALL) --editable '.[$*]'
+	@touch $@

@@ -1,0 +1,1 @@
+"""The one decoder. It knows only token ids, and is private so that it can be rebuilt."""

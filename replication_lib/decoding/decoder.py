@@ -1,0 +1,130 @@
+"""Batched decoding in which drafts save time and never change a choice."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from ..models.model import LOGIT_ROWS, Model, similar_lengths
+from ..progress import progress
+from .cache import KeyValueCache, rows_that_fit
+from .choosers import Chooser, greedy
+from .drafts import propose
+
+_MOST_ROWS = 128
+# Drafts wait a few steps for each other, so that their passes are wide enough to be efficient.
+_STEPS_BETWEEN_DRAFTS = 4
+
+
+@dataclass
+class Row:
+    tokens: list[int]
+    prompt_length: int
+    key: int
+    remaining: int
+    cached: int = 0  # how many of the tokens the cache holds
+    draft: list[int] = field(default_factory=list)
+    ended: bool = False  # it chose end-of-text, which is not kept
+
+    @property
+    def generated(self) -> list[int]:
+        return self.tokens[self.prompt_length :]
+
+    @property
+    def pending(self) -> list[int]:
+        return self.tokens[self.cached :] + self.draft
+
+    def accept(self, choices: Sequence[int], end_ids: frozenset[int]) -> None:
+        """Take choices up to the first that leaves the draft: later ones assumed a history that is false."""
+        for choice, drafted in zip(choices, [*self.draft, None], strict=True):
+            if choice in end_ids:
+                self.ended, self.remaining = True, 0
+                break
+            self.tokens.append(choice)
+            self.remaining -= 1
+            if choice != drafted:
+                break
+        self.cached = len(self.tokens) - 1
+        self.draft = []
+
+
+@torch.no_grad()
+def decode(
+    model: Model,
+    prompts: Sequence[Sequence[int]],
+    max_new_tokens: int,
+    choose: Chooser = greedy,
+    keys: Sequence[int] | None = None,
+    *,
+    drafts: bool = True,
+    batch_size: int | None = None,
+) -> list[Row]:
+    """Continue each prompt with `choose`, and return the finished rows in order."""
+    rows = [
+        Row(list(prompt), len(prompt), key, max_new_tokens)
+        for prompt, key in zip(prompts, [0] * len(prompts) if keys is None else keys, strict=True)
+    ]
+    if not rows:
+        return rows
+    capacity = max(map(len, prompts)) + max_new_tokens
+    batch_size = min(len(rows), batch_size or min(_MOST_ROWS, rows_that_fit(model, capacity)))
+    cache = KeyValueCache(model, batch_size, capacity)
+    waiting = deque(rows)
+    active: list[Row] = []  # a row's place in this list is its slot in the cache
+    with progress("Generating", len(rows)) as advance:
+
+        def run(slots: Sequence[int]) -> None:
+            batch = [active[slot] for slot in slots]
+            before = sum(row.remaining for row in batch)
+            _extend(model, cache, batch, slots, choose)
+            advance((before - sum(row.remaining for row in batch)) / max_new_tokens)
+
+        while active or waiting:
+            if drafts:
+                for row in active:
+                    row.draft = propose(row.tokens, row.remaining - 1)
+            active += [waiting.popleft() for _ in range(min(len(waiting), batch_size - len(active)))]
+            wide = [slot for slot, row in enumerate(active) if len(row.pending) > 1]
+            for group in similar_lengths([len(active[slot].pending) for slot in wide]):
+                run([wide[index] for index in group])
+            _drop_finished(active, cache)
+            for _ in range(_STEPS_BETWEEN_DRAFTS):
+                if active:
+                    run(range(len(active)))
+                    _drop_finished(active, cache)
+    return rows
+
+
+def _extend(model: Model, cache: KeyValueCache, rows: list[Row], slots: Sequence[int], choose: Chooser) -> None:
+    """Feed the rows in one pass, and ask the chooser after each last token and each drafted one."""
+    states = cache.feed(slots, [row.cached for row in rows], [row.pending for row in rows])
+    row_indices, columns, histories, keys = [], [], [], []
+    for index, row in enumerate(rows):
+        drafted = np.array(row.tokens + row.draft)
+        for length in range(len(row.tokens), len(drafted) + 1):
+            row_indices.append(index)
+            columns.append(length - 1 - row.cached)
+            histories.append(drafted[:length])
+            keys.append((row.key, length - row.prompt_length))
+    needed = states[row_indices, columns]
+    choices: list[int] = []
+    for start in range(0, len(needed), LOGIT_ROWS):
+        chunk = slice(start, start + LOGIT_ROWS)
+        choices += choose(model.logits(needed[chunk]), histories[chunk], keys[chunk])
+    start = 0
+    for row in rows:
+        stop = start + len(row.draft) + 1
+        row.accept(choices[start:stop], model.end_ids)
+        start = stop
+
+
+def _drop_finished(active: list[Row], cache: KeyValueCache) -> None:
+    """Fill each finished row's slot from the end, so that a step reads one unbroken slice of the cache."""
+    for slot in reversed(range(len(active))):
+        if active[slot].remaining == 0:
+            last = active.pop()
+            if slot < len(active):
+                active[slot] = last
+                cache.move(len(active), slot, last.cached)

@@ -1,0 +1,30 @@
+"""Errors that the user can fix."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from numbers import Integral
+
+
+class InputError(ValueError):
+    """A problem with the input or the surroundings. The message gives the cause and the fix."""
+
+    def _render_traceback_(self) -> list[str]:
+        # IPython shows this in place of the stack.
+        return [f"InputError: {self}"]
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
+    choices = list(known)
+    close = get_close_matches(name, choices, n=1)
+    fix = f'Did you mean "{close[0]}"?' if close else f"Choose from {', '.join(choices)}."
+    return InputError(f'There is no {kind} "{name}". {fix}')
+
+
+def first_line(error: BaseException) -> str:
+    """Return the gist of a library's error, to quote in one of ours."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+
+
+def require_count(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise InputError(f"{name} must be a whole number of 1 or more, not {value!r}.")

@@ -1,0 +1,1 @@
+"""Figure functions take a measure's table and return a plotly figure."""

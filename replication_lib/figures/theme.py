@@ -1,0 +1,53 @@
+"""The look that every figure shares."""
+
+from html import escape
+from textwrap import wrap
+from typing import NamedTuple
+
+import plotly.graph_objects as go
+
+
+class Style(NamedTuple):
+    label: str
+    colour: str
+    marker: str
+    dash: str = "solid"
+
+
+CONDITION_STYLES = {
+    "natural": Style("Natural", "#e07000", "x"),
+    "icl": Style("ICL", "#1f6fb5", "circle"),
+    "icl_prefixed": Style("ICL after unrelated text (control)", "#555f6b", "diamond-open", "dot"),
+}
+SHARE_LABELS = {
+    "cycle": "cycle",
+    "single_token_loop": "single-token loop",
+    "ended": "ended",
+    "no_cycle": "no cycle",
+    "sustained": "sustained loop",
+    "same_cycle": "the same cycle",
+    "not_no_cycle": "all but “no cycle”",
+}
+
+
+def finish(figure: go.Figure, title: str, caption: str, height: int, *, empty: bool = False) -> go.Figure:
+    """Add what lets a figure be read alone. Plotly reads text as HTML, so the caption is escaped."""
+    lines = [escape(line, quote=False) for line in wrap(caption, 125)]
+    top = 85 + 17 * len(lines)
+    figure.update_layout(
+        template="plotly_white",
+        height=height + top,
+        font={"size": 13},
+        title={
+            "text": title,
+            "subtitle": {"text": "<br>".join(lines), "font": {"size": 12, "color": "#555"}},
+            "x": 0.01,
+            "y": 1 - 26 / (height + top),
+        },
+        margin={"t": top, "l": 70, "r": 20, "b": 60},
+        legend={"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom", "x": 0},
+    )
+    if empty:
+        figure.add_annotation(text="No pairs to draw", xref="paper", yref="paper", x=0.5, y=0.5, showarrow=False)
+        figure.update_xaxes(visible=False).update_yaxes(visible=False).update_layout(height=top + 120)
+    return figure

@@ -1,0 +1,1 @@
+"""From prompts to generations, cycles and pairs."""

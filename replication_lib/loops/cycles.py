@@ -1,0 +1,77 @@
+"""What counts as a loop."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+OUTCOMES = ("cycle", "single_token_loop", "ended", "no_cycle")
+SUSTAINED_COPIES = 3
+SUSTAINED_TOKENS = 20
+
+
+class Cycle(NamedTuple):
+    onset: int
+    period: int
+
+
+class Classification(NamedTuple):
+    outcome: str
+    onset: int | None = None
+    period: int | None = None
+    sustained: bool = False
+
+
+def find_cycle(tokens: Sequence[int]) -> Cycle | None:
+    """Return the cycle of two or more copies that `tokens` ends in: earliest onset, then shortest period.
+
+    >>> find_cycle([7, 3, 4, 3, 4, 3])
+    Cycle(onset=1, period=2)
+    """
+    cycles = (
+        Cycle(len(tokens) - period - match, period)
+        for period, match in enumerate(repeated_suffixes(tokens))
+        if 0 < period <= match
+    )
+    return min(cycles, default=None)
+
+
+def repeated_suffixes(tokens: Sequence[int]) -> list[int]:
+    """For each shift, count the closing tokens that equal the token that far before them.
+
+    This is the Z-algorithm on the reversed tokens, in linear time. Shift 0 counts as 0.
+
+    >>> repeated_suffixes([7, 3, 4, 3, 4, 3])
+    [0, 0, 3, 0, 1, 0]
+    """
+    backwards = (tokens.tolist() if hasattr(tokens, "tolist") else list(tokens))[::-1]
+    length = len(backwards)
+    matches = [0] * length
+    left = right = 0
+    for shift in range(1, length):
+        match = min(right - shift, matches[shift - left]) if shift < right else 0
+        while shift + match < length and backwards[match] == backwards[shift + match]:
+            match += 1
+        matches[shift] = match
+        if shift + match > right:
+            left, right = shift, shift + match
+    return matches
+
+
+def classify(generated: Sequence[int], ended: bool) -> Classification:
+    if ended:
+        return Classification("ended")
+    cycle = find_cycle(generated)
+    if cycle is None:
+        return Classification("no_cycle")
+    looping = len(generated) - cycle.onset
+    sustained = looping >= max(SUSTAINED_COPIES * cycle.period, SUSTAINED_TOKENS)
+    return Classification("cycle" if cycle.period > 1 else "single_token_loop", *cycle, sustained)
+
+
+def unit_key(unit: Sequence[int]) -> str:
+    """Name a unit by its least rotation: entered at another token, it is still the same loop.
+
+    >>> unit_key([9, 2, 5]), unit_key([5, 9, 2])
+    ('2 5 9', '2 5 9')
+    """
+    ids = [int(token) for token in unit]
+    return " ".join(map(str, min(ids[shift:] + ids[:shift] for shift in range(len(ids)))))

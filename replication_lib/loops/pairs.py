@@ -1,0 +1,99 @@
+"""One unit in three contexts: the loop as it arose, its ICL twin, and a control."""
+
+import random
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import pandas as pd
+
+from .cycles import classify, unit_key
+
+CONDITIONS = ("natural", "icl", "icl_prefixed")
+
+_COLUMNS = {
+    "prompt": "str",
+    "unit": "str",
+    "unit_ids": "object",
+    "onset": "int64",
+    "period": "int64",
+    "copies": "int64",
+    "sustained": "bool",
+    "prior_overlap": "float64",
+    **{f"{condition}_prefix_ids": "object" for condition in CONDITIONS},
+}
+
+
+def build_pairs(
+    loops: pd.DataFrame, *, filler: Mapping[str, Sequence[int]] | None = None, seed: int = 0
+) -> pd.DataFrame:
+    """Return a pair for each row of `generate`'s table whose outcome is `cycle`.
+
+    `filler` maps prompts to the token ids of their documents, without BOS: the human text for
+    `icl_prefixed`. By default it is the table's own prompts. A pair never gets its own document,
+    so with no other it has no control.
+    """
+    rows = list(loops.assign(bos=loops.get("bos", False)).itertuples())
+    if filler is None:
+        filler = {row.prompt: row.prompt_ids[int(row.bos) :] for row in rows}
+    documents = sorted((prompt, _ints(ids)) for prompt, ids in filler.items() if len(ids))
+    records = [_pair(row, documents, seed) for row in rows if row.outcome == "cycle"]
+    return pd.DataFrame(records, columns=list(_COLUMNS)).astype(_COLUMNS)
+
+
+def copies_in_context(condition: str, cycle: int) -> int:
+    """The paper's numbering gives ICL one copy more than Natural at the same cycle."""
+    return cycle if condition == "natural" else cycle + 1
+
+
+def prefix(pair: Any, condition: str) -> list[int] | None:
+    """Return what stands before the first copy, or None if the pair lacks this condition."""
+    ids = getattr(pair, f"{condition}_prefix_ids")
+    return None if ids is None else _ints(ids)
+
+
+def context(pair: Any, condition: str, cycle: int) -> list[int]:
+    """Return the tokens before the copy that is measured at `cycle`."""
+    return (prefix(pair, condition) or []) + _ints(pair.unit_ids) * copies_in_context(condition, cycle)
+
+
+def _pair(loop: Any, documents: list[tuple[str, list[int]]], seed: int) -> tuple:
+    prompt_ids, generated = _ints(loop.prompt_ids), _ints(loop.generated_ids)
+    onset, period = int(loop.onset), int(loop.period)
+    unit = generated[onset : onset + period]
+    natural = prompt_ids + generated[:onset]
+    start = prompt_ids[: int(loop.bos)]
+    unrelated = _unrelated_text(documents, loop.prompt, len(natural) - len(start), seed)
+    seen = set(pairwise(natural))
+    return (
+        loop.prompt,
+        unit_key(unit),
+        unit,
+        onset,
+        period,
+        (len(generated) - onset) // period,
+        classify(generated, ended=False).sustained,
+        sum(bigram in seen for bigram in pairwise(unit)) / (period - 1),
+        natural,
+        start,
+        None if unrelated is None else start + unrelated,
+    )
+
+
+def _unrelated_text(documents: list[tuple[str, list[int]]], prompt: str, length: int, seed: int) -> list[int] | None:
+    """Join other documents, from one chosen by the seed and the prompt, until there are `length` tokens."""
+    if not any(other != prompt for other, _ in documents):
+        return None
+    place = random.Random(f"{seed} {prompt}").randrange(len(documents))
+    text: list[int] = []
+    while len(text) < length:
+        other, ids = documents[place % len(documents)]
+        if other != prompt:
+            text += ids[: length - len(text)]
+        place += 1
+    return text
+
+
+def _ints(ids: Sequence[int]) -> list[int]:
+    # Lists come back from Parquet as arrays, on which + and * would do arithmetic.
+    return [int(token) for token in ids]

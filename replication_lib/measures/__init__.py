@@ -1,0 +1,1 @@
+"""Measures return tidy DataFrames, and never plot or write."""

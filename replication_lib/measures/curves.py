@@ -1,0 +1,71 @@
+"""Summarise `confidence`'s table by cycle, under both alignments of the conditions."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from .intervals import bootstrap_mean, sign_flip_p
+
+MEASURES = ("probability", "entropy")
+# Each alignment is named after the column that it holds equal between the conditions.
+ALIGNMENTS = ("cycle", "copies_in_context")
+
+_POINT = ["alignment", "step", "measure"]
+
+
+def curves(confidence: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
+    """Return each condition's mean at each step, its bootstrap interval, and the pairs' 5–95% range."""
+    rows = [
+        (
+            *(*point, condition, len(group), group.unit.nunique()),
+            *bootstrap_mean(group.value, group.unit, seed),
+            *group.value.quantile([0.05, 0.95]),
+        )
+        for point, values in _points(confidence)
+        for condition, group in values.groupby("condition", sort=False)
+    ]
+    return pd.DataFrame(rows, columns=[*_POINT, "condition", "n", "units", "mean", "low", "high", "p05", "p95"])
+
+
+def differences(confidence: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
+    """Return Natural minus each other `condition`, within pairs, with its interval and p-value."""
+    rows = []
+    for point, values in _points(confidence):
+        natural = values[values.condition == "natural"].set_index("pair").value
+        for condition, group in values[values.condition != "natural"].groupby("condition", sort=False):
+            gaps = group.pair.map(natural) - group.value
+            tests = *bootstrap_mean(gaps, group.unit, seed), sign_flip_p(gaps, group.unit, seed)
+            rows.append((*point, condition, len(group), group.unit.nunique(), *tests))
+    return pd.DataFrame(rows, columns=[*_POINT, "condition", "n", "units", "mean", "low", "high", "p_value"])
+
+
+def fixed_cohort(confidence: pd.DataFrame, cycles: int) -> pd.DataFrame:
+    """Keep the pairs that reach the last cycle, so that a changing sample cannot pass for a trend."""
+    return confidence[confidence.pair.isin(confidence.pair[confidence.cycle == cycles - 1])]
+
+
+def growth(cohort: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
+    """Return the change within pairs from cycle 0 to the last cycle, for a fixed cohort."""
+    rows = []
+    last_cycle = cohort.cycle.max()
+    for condition, group in cohort.groupby("condition", sort=False):
+        first, last = (group[group.cycle == cycle].set_index("pair") for cycle in (0, last_cycle))
+        for measure in MEASURES:
+            change = bootstrap_mean(last[measure] - first[measure], last.unit, seed)
+            rows.append((condition, measure, last_cycle, len(last), first[measure].mean(), *change))
+    return pd.DataFrame(rows, columns=["condition", "measure", "last_cycle", "n", "start", "mean", "low", "high"])
+
+
+def split_by_overlap(confidence: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the pairs with over half of the unit's bigrams before the onset, and then the rest."""
+    over_half = confidence.prior_overlap > 0.5
+    return confidence[over_half], confidence[~over_half]
+
+
+def _points(confidence: pd.DataFrame) -> Iterator[tuple[tuple, pd.DataFrame]]:
+    for alignment in ALIGNMENTS:
+        for step, rows in confidence.groupby(alignment):
+            # At equal copies ICL reaches one step further than Natural; compare the same pairs only.
+            paired = rows[rows.pair.isin(rows.pair[rows.condition == "natural"])]
+            for measure in MEASURES:
+                yield (alignment, step, measure), paired.assign(value=paired[measure])

@@ -1,0 +1,66 @@
+"""95% intervals, and the paired test."""
+
+from functools import lru_cache
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+RESAMPLES = 2000
+# With fewer units a bootstrap interval is far too narrow, and no sign-flip test can reach 0.05.
+LEAST_UNITS = 6
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+def wilson(count: int, total: int) -> Estimate:
+    """Return a share with its Wilson interval.
+
+    >>> [round(bound, 4) for bound in wilson(81, 263)]
+    [0.308, 0.2553, 0.3662]
+    """
+    if total == 0:
+        return Estimate(np.nan, np.nan, np.nan)
+    z = NormalDist().inv_cdf(0.975)
+    centre = (count + z**2 / 2) / (total + z**2)
+    half = z * (count * (total - count) / total + z**2 / 4) ** 0.5 / (total + z**2)
+    return Estimate(count / total, centre - half if count else 0.0, centre + half if count < total else 1.0)
+
+
+def bootstrap_mean(values: pd.Series, units: pd.Series, seed: int) -> Estimate:
+    """Return the mean over pairs, resampling whole units: pairs that share one are not independent."""
+    sums, sizes = _by_unit(values, units)
+    if len(sums) < LEAST_UNITS:
+        return Estimate(values.mean(), np.nan, np.nan)
+    draws = _times_drawn(len(sums), seed)
+    return Estimate(values.mean(), *np.quantile(draws @ sums / (draws @ sizes), [0.025, 0.975]))
+
+
+def sign_flip_p(differences: pd.Series, units: pd.Series, seed: int) -> float:
+    """Return the two-sided p-value for a mean difference of 0, flipping the signs of whole units."""
+    sums, _ = _by_unit(differences, units)
+    if len(sums) < LEAST_UNITS:
+        return np.nan
+    as_extreme = np.abs(_signs(len(sums), seed) @ sums) >= abs(sums.sum()) - 1e-9
+    return (as_extreme.sum() + 1) / (RESAMPLES + 1)
+
+
+# Successive points of a curve mostly have the same number of units, and drawing is most of the cost.
+@lru_cache(maxsize=1)
+def _times_drawn(units: int, seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).multinomial(units, np.full(units, 1 / units), size=RESAMPLES).astype(float)
+
+
+@lru_cache(maxsize=1)
+def _signs(units: int, seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).choice([-1.0, 1.0], size=(RESAMPLES, units))
+
+
+def _by_unit(values: pd.Series, units: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    groups = values.groupby(units.to_numpy())
+    return groups.sum().to_numpy(float), groups.size().to_numpy(float)

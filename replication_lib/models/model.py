@@ -1,0 +1,79 @@
+"""A loaded model, and the two halves of its forward pass."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+from .vocabulary import Vocabulary
+
+# Enough rows for fast matrix products, and few enough that the allocator reuses their logits' memory.
+LOGIT_ROWS = 128
+TOKENS_PER_PASS = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    name: str
+    revision: str
+    bridge: Any = field(repr=False)  # the TransformerBridge, with all of its hooks
+    vocabulary: Vocabulary = field(repr=False)
+    end_ids: frozenset[int] = field(repr=False)
+    device: torch.device
+    dtype: torch.dtype
+
+    def states(self, ids: Tensor, **cache_arguments: Any) -> Tensor:
+        """Map ids [row, position] to final normalised states [row, position, d_model]."""
+        body = self.bridge.original_model.base_model
+        output = body(input_ids=ids, use_cache=bool(cache_arguments), output_attentions=False, **cache_arguments)
+        return output.last_hidden_state
+
+    def logits(self, states: Tensor) -> Tensor:
+        """Map states [n, d_model] to float32 logits [n, d_vocab]."""
+        logits = self.bridge.adapter.apply_output_logits_transform(self._unembed(states)).float()
+        if not logits.amax().isfinite():  # amax passes a NaN on
+            fix = "Its weights may be damaged." if self.dtype == torch.float32 else 'Use dtype="float32".'
+            raise InputError(f"{self.name} gave NaN or infinite logits in {self.dtype}. {fix}")
+        return logits
+
+    def _unembed(self, states: Tensor) -> Tensor:
+        unembed = self.bridge.unembed
+        on_cpu = states.is_cpu and states.dtype == torch.float32 and torch.backends.mkldnn.is_available()
+        if states.requires_grad or not on_cpu:
+            return unembed(states)
+        # The costliest product of a small model. oneDNN runs it up to twice as fast, on the same weights.
+        layer = unembed.original_component
+        linear = torch.ops.mkldnn._linear_pointwise
+        return unembed.hook_out(linear(unembed.hook_in(states), layer.weight, layer.bias, "none", [], ""))
+
+    def padded(self, sequences: Sequence[Sequence[int]]) -> Tensor:
+        """Pad on the right, where a causal model cannot see it, so that no mask is needed."""
+        width = max(map(len, sequences))
+        return torch.tensor([[*ids, *[0] * (width - len(ids))] for ids in sequences], device=self.device)
+
+    def teacher_forced(self, sequences: Sequence[Sequence[int]]) -> Iterator[tuple[int, Tensor]]:
+        """Yield each sequence's index and its states [position, d_model], in no fixed order."""
+        for group in similar_lengths([len(ids) for ids in sequences]):
+            states = self.states(self.padded([sequences[index] for index in group]))
+            for index, row in zip(group, states, strict=True):
+                yield index, row[: len(sequences[index])]
+
+
+def similar_lengths(lengths: Sequence[int]) -> list[list[int]]:
+    """Group indices into passes of bounded size, in which no row is more than a quarter padding.
+
+    >>> similar_lengths([8, 100, 7, 90])
+    [[1, 3], [0, 2]]
+    """
+    groups: list[list[int]] = []
+    width = 0
+    for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
+        if groups and lengths[index] >= 0.75 * width and (len(groups[-1]) + 1) * width <= TOKENS_PER_PASS:
+            groups[-1].append(index)
+        else:
+            groups.append([index])
+            width = lengths[index]
+    return groups

@@ -1,0 +1,78 @@
+"""Pin a model's name to exact weights, without loading them."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import huggingface_hub as hub
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+
+from ..errors import InputError, first_line
+
+_MODEL_FILE_SUFFIXES = {".safetensors", ".bin", ".json", ".model", ".txt"}
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    name: str
+    revision: str  # a hub commit, or a digest of a folder's files
+    folder: Path | None  # None while files may still have to be downloaded
+
+    @property
+    def location(self) -> str:
+        return str(self.folder or self.name)
+
+    @property
+    def hub_revision(self) -> str | None:
+        return None if self.folder else self.revision
+
+
+def find_model(name: str | Path, revision: str | None = None) -> ModelSource:
+    folder = Path(name).expanduser()
+    if not (str(name) and folder.is_dir()):
+        return _find_on_hub(str(name), revision)
+    if revision is not None:
+        raise InputError(f"{name} is a folder, which has no revisions. Leave out the revision.")
+    if not (folder / "config.json").is_file():
+        raise InputError(f"{name} holds no config.json. Give a folder written by save_pretrained.")
+    return ModelSource(str(name), _digest(folder), folder.resolve())
+
+
+def _digest(folder: Path) -> str:
+    """Hash contents, so that a fine-tune saved over its predecessor counts as another model."""
+    digest = hashlib.sha256()
+    for path in sorted(folder.iterdir()):
+        if path.is_file() and path.suffix in _MODEL_FILE_SUFFIXES:
+            with path.open("rb") as file:
+                digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:40]
+
+
+def _find_on_hub(name: str, revision: str | None) -> ModelSource:
+    try:
+        # One request with no retries: a download would spend half a minute finding the network down.
+        hub.get_hf_file_metadata(hub.hf_hub_url(name, "config.json", revision=revision), timeout=10)
+        config = hub.hf_hub_download(name, "config.json", revision=revision)
+    except HFValidationError as error:
+        raise InputError(
+            f'The model "{name}" is neither a folder nor a hub name such as EleutherAI/pythia-70m. Check its spelling.'
+        ) from error
+    except Exception as error:  # the hub's HTTP client, and so its errors, change between releases
+        cached = hub.try_to_load_from_cache(name, "config.json", revision=revision)
+        if not isinstance(cached, str):
+            raise _unavailable(name, revision, error) from error
+        return ModelSource(name, Path(cached).parent.name, Path(cached).parent)
+    return ModelSource(name, Path(config).parent.name, None)
+
+
+def _unavailable(name: str, revision: str | None, error: Exception) -> InputError:
+    model = f'"{name}"' + (f' at revision "{revision}"' if revision else "")
+    if isinstance(error, HfHubHTTPError) and error.response.status_code in (401, 403, 404):
+        return InputError(
+            f"The model {model} was not found, as a folder or on the Hugging Face hub. "
+            "Check its spelling; for a private or gated model, run `hf auth login`."
+        )
+    return InputError(
+        f"The model {model} is not cached, and the Hugging Face hub cannot be reached ({first_line(error)}). "
+        "Connect to the network, or give a folder that holds the model."
+    )

@@ -1,0 +1,45 @@
+"""One progress bar at a time, with the time remaining."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from tqdm import tqdm
+
+Advance = Callable[[float], None]
+
+_current: ContextVar[Advance | None] = ContextVar("progress", default=None)
+
+
+@contextmanager
+def progress(label: str, total: int, done: int = 0) -> Iterator[Advance]:
+    """Yield a function that reports finished rows, or fractions of rows.
+
+    Inside another bar it advances that one, so that a stage cut into shards shows a single bar.
+    """
+    if outer := _current.get():
+        yield outer
+        return
+    bar = tqdm(
+        desc=label,
+        total=total,
+        initial=done,
+        # A kernel copies its real stderr to both the cell and the terminal; sys.stderr reaches only the cell.
+        file=sys.__stderr__,
+        bar_format="  {desc}: {percentage:3.0f}%|{bar:20}| {elapsed} spent, {remaining} left",
+        delay=1,
+        mininterval=1,
+        miniters=0,
+        smoothing=0,
+    )
+
+    def advance(rows: float) -> None:
+        bar.update(min(rows, total - bar.n))  # fractions can add up to a hair over the total
+
+    token = _current.set(advance)
+    try:
+        yield advance
+    finally:
+        _current.reset(token)
+        bar.close()

@@ -1,0 +1,124 @@
+"""The sentences and tables of 02_confidence, computed from its results."""
+
+from typing import Any
+
+import pandas as pd
+
+from ..figures.theme import CONDITION_STYLES
+from ..measures.intervals import LEAST_UNITS
+from .display import Block, findings, note, table
+from .wording import counted, with_interval
+
+
+def sample_findings(pairs: pd.DataFrame, confidence: pd.DataFrame) -> Block:
+    if pairs.empty:
+        return findings("No cycles were found, so there are no pairs whose confidence could be measured.")
+    units = confidence.unit.nunique()
+    sample = f"{counted(confidence.pair.nunique(), 'pair')} with {counted(units, 'distinct unit')}"
+    if units < LEAST_UNITS:
+        return findings(
+            f"Only {sample} could be measured. Intervals and tests need {LEAST_UNITS} units, "
+            "so these curves describe single examples. Use more prompts."
+        )
+    unfit = len(pairs) - confidence.pair.nunique()
+    return note(f"This page measures {sample}.", f"Pairs too long for the model’s context: {unfit}." if unfit else "")
+
+
+def alignment_findings(differences: pd.DataFrame) -> Block:
+    paper, equal = _point(differences, "cycle", 0), _point(differences, "copies_in_context", 1)
+    if paper is None or equal is None:
+        return note("Comparing the alignments takes at least one pair and two cycles.")
+    leaders = {_leader(paper), _leader(equal)}
+    sentences = [
+        f"Under the paper’s numbering, at cycle 0, {_verdict(paper)}",
+        f"With one copy in context on each side, {_verdict(equal)}",
+    ]
+    if leaders == {"Natural", "ICL"}:
+        sentences.append("So the alignment decides which condition looks the more confident early on.")
+    return findings(" ".join(sentences))
+
+
+def control_findings(differences: pd.DataFrame) -> Block:
+    plain = _point(differences, "copies_in_context", 1)
+    prefixed = _point(differences, "copies_in_context", 1, "icl_prefixed")
+    if prefixed is None:
+        return note("The control needs a pair, two cycles, and a second document to take its text from.")
+    return findings(
+        f"When unrelated text as long as Natural’s stands before ICL, the gap at one copy each is {_size(prefixed)}, "
+        f"against {with_interval(plain.mean, plain.low, plain.high, '+.3f')} without it."
+    )
+
+
+def growth_findings(growth: pd.DataFrame) -> Block:
+    if growth.empty or growth.last_cycle.iloc[0] == 0:
+        return note("Measuring growth takes two cycles, and a pair that reaches the last.")
+    changes = {
+        (row.condition, row.measure): with_interval(row.mean, row.low, row.high, "+.2f") for row in growth.itertuples()
+    }
+    natural, icl = (
+        f"{CONDITION_STYLES[name].label}’s probability changes by {changes[name, 'probability']} "
+        f"and its entropy by {changes[name, 'entropy']} nats"
+        for name in ("natural", "icl")
+    )
+    first = growth.iloc[0]
+    return findings(
+        f"From cycle 0 to cycle {first.last_cycle}, in the fixed cohort of {counted(first.n, 'pair')}, {natural}; {icl}."
+    )
+
+
+def overlap_findings(high: pd.DataFrame, low: pd.DataFrame) -> Block:
+    """Compare the curves of the pairs with high and with low prior overlap."""
+    starts = [_point(curves, "cycle", 0, "natural") for curves in (high, low)]
+    if starts[0] is None or starts[1] is None:
+        return note("The split needs pairs on both sides of one half.")
+    above, below = (
+        f"{with_interval(start.mean, start.low, start.high, '.2f')} in the {counted(start.n, 'pair')}"
+        for start in starts
+    )
+    return findings(
+        f"Natural’s probability at cycle 0 is {above} whose context already held over half of the unit’s bigrams, "
+        f"and {below} whose context did not."
+    )
+
+
+def tests_table(differences: pd.DataFrame) -> Block:
+    rows = [
+        {
+            "Held equal": f"{row.alignment.replace('_', ' ')} = {row.step}",
+            "Measure": row.measure,
+            "Natural minus": CONDITION_STYLES[row.condition].label,
+            "Pairs": row.n,
+            "Units": row.units,
+            "Mean (95% interval)": with_interval(row.mean, row.low, row.high, "+.3f"),
+            "p": _p_value(row.p_value),
+        }
+        for row in differences.itertuples()
+    ]
+    return table(pd.DataFrame(rows), folded_as="Every paired test (not corrected for their number)")
+
+
+def _point(summary: pd.DataFrame, alignment: str, step: int, condition: str = "icl") -> Any:
+    wanted = (alignment, step, condition, "probability")
+    rows = (row for row in summary.itertuples() if (row.alignment, row.step, row.condition, row.measure) == wanted)
+    return next(rows, None)
+
+
+def _leader(gap: Any) -> str | None:
+    """Name the more confident condition only if the interval and the test agree that there is one."""
+    if not (gap.p_value < 0.05 and gap.low * gap.high > 0):
+        return None
+    return "Natural" if gap.mean > 0 else "ICL"
+
+
+def _verdict(gap: Any) -> str:
+    leader = _leader(gap)
+    verdict = f"{leader} is the more confident" if leader else "neither condition is shown to be the more confident"
+    return f"{verdict}: Natural minus ICL probability is {_size(gap)}."
+
+
+def _size(gap: Any) -> str:
+    return f"{with_interval(gap.mean, gap.low, gap.high, '+.3f')} over {counted(gap.n, 'pair')}"
+
+
+def _p_value(p: float) -> str:
+    return "–" if pd.isna(p) else "< 0.001" if p < 0.001 else f"{p:.3f}"

@@ -1,0 +1,44 @@
+"""Turn executed notebooks into the report's pages."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markdown_it import MarkdownIt
+from nbformat import NotebookNode
+from plotly.offline import get_plotlyjs
+
+from .display import FINDINGS_KEY
+from .wording import caveats, source
+
+
+@dataclass(frozen=True)
+class _Section:
+    name: str
+    title: str
+    cells: list[NotebookNode]
+    findings: list[str]
+
+
+def render_report(run: dict[str, Any], notebooks: Mapping[str, NotebookNode | None]) -> dict[str, str]:
+    """Return the report's files by name, the front page last. None marks a section that has not run."""
+    templates = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
+    templates.filters["markdown"] = MarkdownIt(options_update={"html": False}).enable("table").render
+    sections = [_section(name, notebook) for name, notebook in notebooks.items() if notebook]
+    templates.globals.update(run=run, source=source(run), caveats=caveats(run), sections=sections)
+    pages = {
+        f"{section.name}.html": templates.get_template("section.html").render(current=section) for section in sections
+    }
+    absent = [name for name, notebook in notebooks.items() if not notebook]
+    index = templates.get_template("index.html").render(current=None, absent=absent)
+    return {"plotly.min.js": get_plotlyjs(), **pages, "index.html": index}
+
+
+def _section(name: str, notebook: NotebookNode) -> _Section:
+    title = notebook.cells[0].source.splitlines()[0].removeprefix("# ")
+    # The front page lists the settings, without the folder's path that these cells hold.
+    cells = [cell for cell in notebook.cells if not {"parameters", "injected-parameters"} & {*cell.metadata.tags}]
+    outputs = [output for cell in cells for output in cell.get("outputs", [])]
+    found = [sentence for output in outputs for sentence in output.get("metadata", {}).get(FINDINGS_KEY, [])]
+    return _Section(name, title, cells, found)

@@ -1,0 +1,53 @@
+"""How numbers and runs are put into words."""
+
+from pathlib import PurePath
+from typing import Any
+
+import pandas as pd
+
+from ..text.corpus import BUILT_IN
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def with_interval(value: float, low: float, high: float, style: str) -> str:
+    """Write an estimate with its interval.
+
+    >>> with_interval(-0.08, -0.11, 0.02, "+.2f")
+    '−0.08 (−0.11 to +0.02)'
+    """
+    interval = "too few units for an interval" if pd.isna(low) else f"{low:{style}} to {high:{style}}"
+    return f"{value:{style}} ({interval})".replace("-", "−")
+
+
+def share(row: Any) -> str:
+    return "–" if row.n == 0 else with_interval(row.share, row.low, row.high, ".1%")
+
+
+def source(run: dict[str, Any]) -> str:
+    """Name the model and the corpus, for a caption."""
+    model, corpus = run["settings"]["model"], run["settings"]["corpus"]
+    return f"{PurePath(model).name} on {'the built-in corpus' if corpus == BUILT_IN else PurePath(corpus).name}"
+
+
+def caveats(run: dict[str, Any]) -> list[str]:
+    settings, drawn = run["settings"], run["corpus"]["prompts"]
+    sentences = []
+    if settings["profile"] == "smoke":
+        sentences.append("This is a smoke run: it shows that the code runs, and proves nothing about models.")
+    if drawn < settings["prompts"]:
+        sentences.append(
+            f"The corpus has only {counted(drawn, 'distinct prompt')}, of the {settings['prompts']:,} asked for."
+        )
+    if settings["dtype"] != "float32":
+        sentences.append(f"In {settings['dtype']}, a continuation can depend on the batch that it ran in.")
+    if settings["corpus"] == BUILT_IN:
+        sentences.append(
+            "The built-in corpus is paragraphs of State of the Union addresses, from the American Presidency "
+            "Project (Peters and Woolley). The paper used MiniPile, and loops depend on the text."
+        )
+    elif settings["corpus"].lower() != "jeankaddour/minipile":
+        sentences.append("The paper drew its prompts from MiniPile, and loops depend on the text.")
+    return sentences

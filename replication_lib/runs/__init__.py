@@ -1,0 +1,1 @@
+"""Settings, the run folder, and running the notebooks into it."""

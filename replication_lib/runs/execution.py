@@ -1,0 +1,95 @@
+"""Execute the notebooks into a run folder, and publish each page as it finishes."""
+
+import os
+import re
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import papermill
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import AsyncKernelManager
+from nbclient.exceptions import DeadKernelError
+from nbformat import NotebookNode
+
+from ..errors import InputError, unknown_name
+from ..report.pages import render_report
+from .folder import RunFolder
+from .settings import Settings
+
+
+class _OwnKernel(AsyncKernelManager):
+    """Ignores installed kernels, one of which may be called python3 and be another Python."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
+
+
+def notebook_paths() -> dict[str, Path]:
+    package = Path(__file__).parents[1]
+    # A wheel carries the notebooks inside the package; a checkout has them beside it.
+    folder = package / "notebooks" if (package / "notebooks").is_dir() else package.parent / "notebooks"
+    return {path.stem: path for path in sorted(folder.glob("[0-9][0-9]_*.ipynb"))}
+
+
+def run_notebooks(settings: Settings, out: str | Path, only: Sequence[str] | None = None) -> Path:
+    """Run the sections in `only`, or all of them, and return the path of the report's front page."""
+    paths = notebook_paths()
+    wanted = [Path(name).stem for name in only or paths]
+    for name in wanted:
+        if name not in paths:
+            raise unknown_name("notebook", name, paths)
+    folder = RunFolder(out)
+    index = folder.path / "report" / "index.html"
+    with folder.locked():
+        _say(f"Checking {settings.model} and the corpus {settings.corpus}")
+        from .run import Run  # torch takes seconds to import, so cheaper checks come first
+
+        run = Run(settings, out).description
+        if run["corpus"]["prompts"] < settings.prompts:
+            _say(f"Distinct prompts in the corpus: {run['corpus']['prompts']}, of the {settings.prompts} asked for")
+        selected = [name for name in paths if name in wanted]
+        for number, name in enumerate(selected, start=1):
+            _say(f"[{number}/{len(selected)}] {name}")
+            started = time.monotonic()
+            executed = _execute(paths[name], {**settings.model_dump(), "out": str(folder.path)})
+            folder.write(run, f"notebooks/{name}.ipynb", nbformat.writes(executed).encode())
+            _publish(folder, run, list(paths))
+            _say(f"  Done in {time.monotonic() - started:.0f} s: {index.with_name(f'{name}.html')}")
+    return index
+
+
+def _execute(path: Path, parameters: dict[str, Any]) -> NotebookNode:
+    os.environ["PLOTLY_RENDERER"] = "plotly_mimetype"  # figures as data, without a copy of plotly.js each
+    try:
+        return papermill.execute_notebook(
+            nbformat.read(path, as_version=4),
+            None,  # papermill's own saves are not atomic
+            parameters,
+            kernel_name="python3",
+            kernel_manager_class=_OwnKernel,
+            progress_bar=False,
+        )
+    except papermill.PapermillExecutionError as error:
+        if error.ename == InputError.__name__:
+            raise InputError(error.evalue) from None
+        raise RuntimeError(re.sub(r"\x1b\[[0-9;]*m", "", f"{path.stem} failed.\n{error}")) from None
+    except DeadKernelError:
+        raise InputError(
+            f"The kernel of {path.stem} died, most often for lack of memory. "
+            "Run again to resume; if it dies again, lower --shard-size or choose a smaller model."
+        ) from None
+
+
+def _publish(folder: RunFolder, run: dict[str, Any], names: list[str]) -> None:
+    stored = {name: folder.read_output(run, f"notebooks/{name}.ipynb") for name in names}
+    notebooks = {name: nbformat.reads(data.decode(), as_version=4) if data else None for name, data in stored.items()}
+    for name, page in render_report(run, notebooks).items():
+        folder.write(run, f"report/{name}", page.encode())
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)

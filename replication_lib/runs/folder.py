@@ -1,0 +1,156 @@
+"""The run folder: the only place where results touch the disk."""
+
+import errno
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow
+from filelock import FileLock, Timeout
+
+from ..errors import InputError
+
+FORMAT_VERSION = 1
+
+_APPLICATION = "repetition-lab"
+_MANIFEST = "manifest.json"
+_SUBFOLDERS = ("shards", "tables", "notebooks", "report")
+_SCRATCH = ".partial"
+_LEAST_FREE_BYTES = 20 * 2**20
+# Names the folder whose lock this process, or the one that started its kernel, already holds.
+_HELD = "REPETITION_LAB_HELD_FOLDER"
+
+
+class RunFolder:
+    """Shards are named after all that determines them, so they never go stale.
+
+    Outputs (tables, notebooks, pages) belong to the run that the manifest describes.
+    The first write for another run removes them.
+    """
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().resolve()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other runs out. The system frees the lock when its holder dies, however it dies."""
+        if os.environ.get(_HELD) == str(self.path):
+            yield
+            return
+        lock = FileLock(self.path / ".lock", blocking=False)
+        with self._explaining_disk_errors():
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._manifest()  # refuses a folder that is not ours, before anything is put in it
+            if shutil.disk_usage(self.path).free < _LEAST_FREE_BYTES:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            try:
+                lock.acquire()
+            except Timeout:
+                raise InputError(
+                    f"Another run is using {self.path}. Wait for it to finish, or choose another folder with --out."
+                ) from None
+        os.environ[_HELD] = str(self.path)
+        try:
+            shutil.rmtree(self.path / _SCRATCH, ignore_errors=True)  # left by a killed run
+            yield
+        finally:
+            os.environ.pop(_HELD, None)
+            lock.release()
+
+    def shard_name(self, stage: str, determinants: Any) -> str:
+        key = hashlib.sha256(json.dumps(determinants, sort_keys=True).encode()).hexdigest()[:32]
+        return f"shards/{stage}/{key}.parquet"
+
+    def read_table(self, name: str) -> pd.DataFrame | None:
+        """Return a table as it was written, or None if it is missing or damaged."""
+        try:
+            with (self.path / name).open("rb") as file:
+                table = pd.read_parquet(file, page_checksum_verification=True)
+        except (OSError, pyarrow.ArrowException):
+            return None
+        for column in table.columns[table.columns.str.endswith("_ids")]:
+            lists = [None if ids is None else ids.tolist() for ids in table[column]]
+            table[column] = pd.Series(lists, dtype=object)
+        return table
+
+    def read_output(self, run: dict[str, Any], name: str) -> bytes | None:
+        """Return an output only if it was written for `run`."""
+        manifest = self._manifest()
+        current = manifest.get("run") == run and name in manifest["outputs"]
+        return (self.path / name).read_bytes() if current and (self.path / name).is_file() else None
+
+    def write(self, run: dict[str, Any], name: str, content: bytes | pd.DataFrame) -> None:
+        if isinstance(content, pd.DataFrame):
+            content = content.to_parquet(index=False, write_page_checksum=True)
+        # The content is on disk before anything is removed, so a full disk costs nothing old.
+        with self.locked(), self._explaining_disk_errors(), self._staged(content) as publish:
+            self._record(run, name)
+            publish(name)
+
+    def _record(self, run: dict[str, Any], name: str) -> None:
+        old = self._manifest()
+        kept, stale = (old["outputs"], []) if old.get("run") == run else ([], old.get("outputs", []))
+        outputs = kept if name.startswith("shards/") else sorted({*kept, name})
+        new = {"application": _APPLICATION, "format_version": FORMAT_VERSION, "run": run, "outputs": outputs}
+        if new != old:
+            with self._staged(json.dumps(new, indent=2).encode()) as publish:
+                for output in stale:
+                    if (self.path / output).parent in [self.path / folder for folder in _SUBFOLDERS]:
+                        (self.path / output).unlink(missing_ok=True)
+                publish(_MANIFEST)
+
+    @contextmanager
+    def _staged(self, content: bytes) -> Iterator[Callable[[str], None]]:
+        """Write to a scratch file, and yield a function that renames it into place."""
+        scratch = self.path / _SCRATCH / uuid.uuid4().hex
+        scratch.parent.mkdir(exist_ok=True)
+
+        def publish(name: str) -> None:
+            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+            scratch.replace(self.path / name)
+
+        try:
+            with scratch.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            yield publish
+        finally:
+            scratch.unlink(missing_ok=True)
+
+    def _manifest(self) -> dict[str, Any]:
+        taken = [name for name in (_MANIFEST, *_SUBFOLDERS) if (self.path / name).exists()]
+        if not taken:
+            return {}
+        try:
+            manifest = json.loads((self.path / _MANIFEST).read_bytes())
+        except (FileNotFoundError, ValueError):
+            manifest = None
+        if not isinstance(manifest, dict) or manifest.get("application") != _APPLICATION:
+            raise InputError(
+                f'{self.path} holds "{taken[0]}" but no readable run manifest, so a run could overwrite '
+                "your files. Choose another folder with --out."
+            )
+        if manifest["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{self.path} was written by a newer repetition-lab. Upgrade to open it.")
+        return manifest
+
+    @contextmanager
+    def _explaining_disk_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise InputError(
+                    f"The disk that holds {self.path} is full. Free some space and run again: finished work is kept."
+                ) from error
+            raise InputError(
+                f"Cannot write to {self.path} ({error.strerror}). Choose another folder with --out."
+            ) from error

@@ -1,0 +1,144 @@
+"""A run: checked inputs, and stages that compute only the shards that are missing."""
+
+import json
+from collections.abc import Callable
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ..loops.generation import generate
+from ..loops.pairs import build_pairs, context
+from ..measures.confidence import confidence
+from ..models.loading import boot, choose_device, choose_dtype
+from ..models.model import Model
+from ..models.source import find_model
+from ..models.vocabulary import load_vocabulary
+from ..progress import progress
+from ..text.corpus import read_documents
+from ..text.prompts import draw_prompts
+from .folder import RunFolder
+from .settings import Settings
+
+# Raise a stage's number when a fix changes what it computes, and its old shards are no longer served.
+_STAGE_VERSIONS = {"generate": 1, "confidence": 1}
+_MODEL_LIBRARIES = ("torch", "transformers", "transformer-lens")
+_OTHER_LIBRARIES = ("repetition-lab", "numpy", "pandas")
+_FILLER_DOCUMENTS = 256
+_FILLER_CHARACTERS = 4000
+
+
+class Run:
+    def __init__(self, settings: Settings, out: str | Path) -> None:
+        """Check the corpus, the model's name and the prompts' lengths. Load no weights, and write nothing."""
+        self.settings = settings
+        self.folder = RunFolder(out)
+        self._source = find_model(settings.model, settings.revision)
+        self.draw = draw_prompts(
+            read_documents(settings.corpus, settings.column, settings.encoding),
+            max(settings.prompts, _FILLER_DOCUMENTS),
+            settings.prompt_characters,
+            settings.seed,
+        )
+        self.prompts = self.draw.first_prompts(settings.prompts)
+        self.vocabulary = load_vocabulary(self._source)
+        self.vocabulary.prompt_ids(self.prompts, settings.max_new_tokens)
+        self._device = choose_device(settings.device)
+        self._model_identity = {
+            "revision": self._source.revision,
+            "dtype": settings.dtype,
+            "device": self._device.type,
+            "bos_id": self.vocabulary.bos_id,
+            "libraries": {name: version(name) for name in _MODEL_LIBRARIES},
+        }
+        self.description: dict[str, Any] = {
+            "settings": settings.model_dump(),
+            "model": self._model_identity,
+            "corpus": {
+                "fingerprint": self.draw.fingerprint,
+                "documents": self.draw.total,
+                "blank_prompts": self.draw.blank,
+                "duplicate_prompts": self.draw.duplicate,
+                "prompts": len(self.prompts),
+            },
+            "libraries": {name: version(name) for name in _OTHER_LIBRARIES},
+            "stages": _STAGE_VERSIONS,
+        }
+
+    @cached_property
+    def model(self) -> Model:
+        return boot(self._source, self.vocabulary, self._device, choose_dtype(self.settings.dtype))
+
+    def loops(self) -> pd.DataFrame:
+        """Return `generate`'s table for the run's prompts."""
+        return self.save("loops", self._generate("Generating from prompts", pd.Series(self.prompts)))
+
+    def pairs(self, loops: pd.DataFrame) -> pd.DataFrame:
+        """Return `build_pairs`'s table, with the corpus's other documents as the control's text."""
+        documents = list(self.draw.documents.items())[:_FILLER_DOCUMENTS]
+        filler = {prompt: self.vocabulary.encode(text[:_FILLER_CHARACTERS]) for prompt, text in documents}
+        return self.save("pairs", build_pairs(loops, filler=filler, seed=self.settings.seed))
+
+    def icl_loops(self, pairs: pd.DataFrame) -> pd.DataFrame:
+        """Return `generate`'s table for each distinct ICL prompt that fits, with its `unit` and its `pairs`."""
+        room = self.vocabulary.context_length - self.settings.max_new_tokens
+        prompts = pairs.assign(ids=[tuple(context(pair, "icl", cycle=1)) for pair in pairs.itertuples()])
+        distinct = prompts.groupby("ids", sort=False).agg(unit=("unit", "first"), pairs=("unit", "size"))
+        distinct = distinct.loc[[len(ids) <= room for ids in distinct.index]].reset_index()
+        generated = self._generate("Generating from ICL prompts", distinct.ids)
+        return self.save("icl_loops", generated.assign(unit=distinct.unit, pairs=distinct.pairs))
+
+    def confidence(self, pairs: pd.DataFrame) -> pd.DataFrame:
+        """Return `confidence`'s table for the pairs."""
+        cycles, size = self.settings.cycles, self.settings.shard_size
+        shards = self._shards(
+            "confidence",
+            "Measuring confidence",
+            pairs,
+            cycles,
+            lambda part: confidence(self.model, part, cycles=cycles),
+        )
+        renumbered = [shard.assign(pair=shard.pair + number * size) for number, shard in enumerate(shards)]
+        return self.save("confidence", pd.concat(renumbered, ignore_index=True))
+
+    def save(self, name: str, table: pd.DataFrame) -> pd.DataFrame:
+        """Store a table as tables/NAME.parquet, and hand it back."""
+        self.folder.write(self.description, f"tables/{name}.parquet", table)
+        return table
+
+    def _generate(self, label: str, prompts: pd.Series) -> pd.DataFrame:
+        limit = self.settings.max_new_tokens
+        shards = self._shards(
+            "generate",
+            label,
+            prompts.to_frame("prompt"),
+            limit,
+            lambda part: generate(self.model, part.prompt, max_new_tokens=limit),
+        )
+        return pd.concat(shards, ignore_index=True)
+
+    def _shards(
+        self,
+        stage: str,
+        label: str,
+        inputs: pd.DataFrame,
+        options: Any,
+        compute: Callable[[pd.DataFrame], pd.DataFrame],
+    ) -> list[pd.DataFrame]:
+        size = self.settings.shard_size
+        # No inputs still make one shard, which has the columns.
+        parts = [inputs.iloc[start : start + size] for start in range(0, max(len(inputs), 1), size)]
+        shared = [_STAGE_VERSIONS[stage], self._model_identity, options]
+        names = [self.folder.shard_name(stage, [*shared, json.loads(part.to_json(orient="values"))]) for part in parts]
+        with self.folder.locked():
+            shards = {name: self.folder.read_table(name) for name in names}
+            missing = {name: part for name, part in zip(names, parts, strict=True) if shards[name] is None}
+            if missing:
+                _ = self.model  # load it first, or the wait would count towards the time remaining
+            with progress(label, len(inputs), done=len(inputs) - sum(map(len, missing.values()))):
+                for name, part in missing.items():
+                    shards[name] = compute(part)
+                    self.folder.write(self.description, name, shards[name])
+        return [shards[name] for name in names]
