@@ -62,7 +62,7 @@ def growth_findings(growth: pd.DataFrame) -> Block:
     )
     first = growth.iloc[0]
     return findings(
-        f"From cycle 0 to cycle {first.last_cycle}, in the fixed cohort of {counted(first.n, 'pair')}, {natural}; {icl}."
+        f"From cycle 0 to {first.last_cycle}, in the fixed cohort of {counted(first.n, 'pair')}, {natural}; {icl}."
     )
 
 

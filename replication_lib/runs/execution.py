@@ -10,6 +10,7 @@ from typing import Any
 
 import nbformat
 import papermill
+import zmq
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
@@ -26,6 +27,8 @@ class _OwnKernel(AsyncKernelManager):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
+        if zmq.has("curve"):  # other users of a shared machine could otherwise read the kernel's traffic
+            self.transport_encryption = "auto"
 
 
 def notebook_paths() -> dict[str, Path]:

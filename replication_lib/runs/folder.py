@@ -96,12 +96,13 @@ class RunFolder:
 
     def _record(self, run: dict[str, Any], name: str) -> None:
         old = self._manifest()
-        kept, stale = (old["outputs"], []) if old.get("run") == run else ([], old.get("outputs", []))
+        listed: list[str] = old.get("outputs", [])
+        kept = listed if old.get("run") == run else []
         outputs = kept if name.startswith("shards/") else sorted({*kept, name})
         new = {"application": _APPLICATION, "format_version": FORMAT_VERSION, "run": run, "outputs": outputs}
         if new != old:
             with self._staged(json.dumps(new, indent=2).encode()) as publish:
-                for output in stale:
+                for output in set(listed) - set(kept):
                     if (self.path / output).parent in [self.path / folder for folder in _SUBFOLDERS]:
                         (self.path / output).unlink(missing_ok=True)
                 publish(_MANIFEST)

@@ -35,7 +35,7 @@ def _open_text(path: Path, encoding: str) -> Iterator[TextIO]:
         codec = codecs.lookup(encoding).name
     except LookupError as error:
         raise InputError(f'There is no encoding "{encoding}". Try utf-8, cp1252 or utf-16.') from error
-    opener: Callable[..., TextIO] = gzip.open if path.suffix.lower() == ".gz" else open  # type: ignore[assignment]
+    opener: Callable[..., TextIO] = gzip.open if path.suffix.lower() == ".gz" else open
     with opener(path, "rt", encoding="utf-8-sig" if codec == "utf-8" else codec) as file:
         yield file
 

@@ -1,0 +1,51 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+from replication_lib.loops.cycles import classify
+
+ROOT = Path(__file__).parents[1]
+BIN = Path(sys.executable).parent
+PYTHIA = "EleutherAI/pythia-14m"
+GPT2 = "distilbert/distilgpt2"
+SCRIPT_PROMPT = "<script>pwn()</script> $a$ x y x y x y x y x y x y"
+
+PROMPTS = [
+    "The committee met on Tuesday to discuss the",
+    "def parse(line):\n    ",
+    "A",
+    "red green blue red green blue red green blue red green blue",
+    "Follow us on Twitter and Facebook for more updates.",
+    "Before <|endoftext|> after the end, the story goes",
+    "猫が窓の外を見ている。",
+    "1, 2, 3, 1, 2, 3, 1, 2, 3, 1, 2, 3, 4, 1, 2, 3, 1, 2, 3, 1,",
+    "Copyright 2016 The Associated Press. All rights reserved. "
+    "This material may not be published, broadcast, rewritten or redistributed.",
+]
+
+
+def smoke_command(out, *flags):
+    return [BIN / "repetition-lab", "run", "--profile", "smoke", "--out", out, *flags]
+
+
+def run_smoke(out, *flags):
+    result = subprocess.run(smoke_command(out, *flags), capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+def snapshot(folder):
+    """Identify every file, so that a rewrite shows even if its bytes are the same."""
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in files}
+
+
+def loops_table(*rows):
+    """Make `generate`'s table from (prompt ids, generated ids)."""
+    return pd.DataFrame(
+        {"prompt": f"prompt {number}", "prompt_ids": prompt, "generated_ids": generated}
+        | classify(generated, ended=False)._asdict()
+        for number, (prompt, generated) in enumerate(rows)
+    ).astype({"onset": "Int64", "period": "Int64"})

@@ -1,0 +1,139 @@
+import csv
+import gzip
+import io
+import json
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import replication_lib as rl
+from replication_lib.text.prompts import draw_prompts
+from replication_lib.text.spreadsheets import spreadsheet_documents
+
+TEXTS = ["null", "NA", "007", "2024-01-02", ' Indented, "quoted"; and\non two\tlines', "café 猫\u2028x", "=1+1"]
+
+
+def as_csv(rows, separator=","):
+    file = io.StringIO()
+    csv.writer(file, delimiter=separator, lineterminator="\n").writerows(rows)
+    return file.getvalue()
+
+
+def table(separator=",", header=("id", "text")):
+    return as_csv([header, *enumerate(TEXTS)], separator)
+
+
+JSONL = "".join(json.dumps({"id": 1, "text": text}, ensure_ascii=False) + "\n" for text in TEXTS)
+FILES = {
+    "plain.csv": table(),
+    "semicolons.csv": table(";"),
+    "tabs.tsv": table("\t"),
+    "byte order mark.CSV": "\ufeff" + as_csv([["text", "id"], *([text, 1] for text in TEXTS)]),
+    "windows [1].csv": table().replace("\n", "\r\n"),
+    "header case.csv": table(header=("ID", " Text")),
+    "title.csv": "Text\nExported on Monday, by me\n\n" + table(";"),
+    "empty rows.csv": table().replace("\n1,", "\n,\n\n1,") + ",\n",
+    "one column.csv": as_csv([["text"], *([text] for text in TEXTS)]),
+    "one column of a semicolon sheet.csv": as_csv([["text"], *([text] for text in TEXTS)], ";"),
+    "plain.jsonl": JSONL,
+    "gaps.jsonl": "\ufeff" + JSONL.replace("\n", "\r\n\r\n"),
+    "zipped.jsonl.gz": JSONL,
+    "zipped.csv.gz": table(),
+}
+
+
+def write(path, content):
+    data = content.encode() if isinstance(content, str) else content
+    path.write_bytes(gzip.compress(data) if path.suffix == ".gz" and isinstance(content, str) else data)
+    return path
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_files_as_people_save_them_give_the_same_texts(tmp_path, name):
+    assert rl.load_corpus(write(tmp_path / name, FILES[name])) == TEXTS
+
+
+@given(
+    st.lists(st.text('ab ,;|\t"\n', min_size=1).filter(lambda text: "a" in text), min_size=1, max_size=4),
+    st.sampled_from(",;\t"),
+    st.sampled_from([["text"], ["text", "id"], ["id", "text"]]),
+)
+def test_any_texts_survive_a_spreadsheet(texts, separator, header):
+    rows = [[text if name == "text" else "1" for name in header] for text in texts]
+    assert list(spreadsheet_documents(io.StringIO(as_csv([header, *rows], separator)), "text", "file")) == texts
+
+
+def test_parquet_text_and_another_column(tmp_path):
+    pd.DataFrame({"body": [*TEXTS, None]}).to_parquet(tmp_path / "a [1].parquet")
+    assert rl.load_corpus(tmp_path / "a [1].parquet", column="body") == [*TEXTS, ""]
+    assert rl.load_corpus(write(tmp_path / "a.txt", " one, two\r\n\r\n007")) == [" one, two", "007"]
+
+
+def test_a_long_document_and_a_broken_escape_are_read(tmp_path):
+    assert rl.load_corpus(write(tmp_path / "a.csv", "id,text\n1," + "x" * 200_000)) == ["x" * 200_000]
+    assert rl.load_corpus(write(tmp_path / "a.jsonl", r'{"text": "a\ud83d"}')) == ["a\ufffd"]
+
+
+def test_another_encoding_is_named_and_then_read(tmp_path):
+    path = write(tmp_path / "a.csv", "text\ncafé\n".encode("cp1252"))
+    with pytest.raises(rl.InputError, match="--encoding"):
+        rl.load_corpus(path)
+    assert rl.load_corpus(path, encoding="cp1252") == ["café"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "id;body\n1;x\n", 'no column "text". It has: id, body. Choose one with --column'),
+        ("a.csv", "text,text\nx,y\n", '2 columns named "text"'),
+        ("a.csv", "id,text\n1,one, two\n", "Line 2 .* 3 cells"),
+        ("a.csv", "text,id\none\ntwo,1\n", "Line 2 .* 1 cell"),
+        ("a.csv", 'id,text\n1,fine\n2,"open\n3,swallowed\n', "Line 3 .* stray quote"),
+        ("a.csv", "", "is empty"),
+        ("a.csv", "id,text\n1, \n", "is empty"),
+        ("a.jsonl", '{"text": "x"}\n{"text": \n', "Line 2 .* not JSON"),
+        ("a.jsonl", '{"text": "x"}\n{"body": "x"}\n', 'Line 2 .* no column "text"'),
+        ("a.jsonl", '{"text": ["x"]}\n', "has no text"),
+        ("a.jsonl", '["x"]\n', "not a JSON object"),
+        ("a.jsonl.gz", gzip.compress(JSONL.encode())[:-20], "cannot be read"),
+        ("a.parquet", "not parquet", "not readable Parquet"),
+        ("a.xlsx", "x", "Save it as"),
+    ],
+)
+def test_a_bad_file_names_the_cause(tmp_path, name, content, message):
+    with pytest.raises(rl.InputError, match=message):
+        rl.load_corpus(write(tmp_path / name, content))
+
+
+def test_a_hub_data_set_is_read_from_its_train_split(tmp_path, monkeypatch):
+    import datasets
+
+    (tmp_path / "data").mkdir()
+    pd.DataFrame({"text": TEXTS}).to_parquet(tmp_path / "data" / "train-00000-of-00001.parquet")
+    pd.DataFrame({"text": ["held out"]}).to_parquet(tmp_path / "data" / "test-00000-of-00001.parquet")
+    load, hub = datasets.load_dataset, {"JeanKaddour/minipile": str(tmp_path)}
+    monkeypatch.setattr(
+        datasets, "load_dataset", lambda name, split: load(hub[name], split=split, cache_dir=tmp_path / ".c")
+    )
+    assert rl.load_corpus("JeanKaddour/minipile") == TEXTS
+
+
+def test_the_built_in_corpus_is_paragraphs_of_speeches():
+    texts = rl.load_corpus()
+    assert len(texts) > 25_000
+    assert texts[0] == "Fellow-Citizens of the Senate and House of Representatives:"
+
+
+def test_blank_and_duplicate_prompts_are_dropped_and_counted():
+    draw = draw_prompts([" abc, first", " abc, second", "", "    late", "xyz"], count=9, characters=4, seed=0)
+    assert draw.documents == {" abc": " abc, first", "xyz": "xyz"}
+    assert (draw.total, draw.blank, draw.duplicate) == (5, 2, 1)
+
+
+def test_the_draw_is_seeded_nested_and_spread_over_the_corpus():
+    documents = [str(number) for number in range(1000)]
+    few, many, other = (list(draw_prompts(documents, n, 50, seed).documents) for n, seed in [(9, 0), (200, 0), (9, 1)])
+    assert few == many[:9] != other
+    assert 430 < sum(map(int, many)) / 200 < 570

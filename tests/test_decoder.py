@@ -1,0 +1,113 @@
+import dataclasses
+import random
+
+import numpy as np
+import pytest
+import torch
+from helpers import PROMPTS
+from oracles import assert_greedy, decode_one_by_one, plain
+
+import replication_lib as rl
+from replication_lib.decoding.cache import KeyValueCache
+from replication_lib.decoding.decoder import decode
+
+LIMIT = 80
+
+
+def generated(rows):
+    return [row.generated for row in rows]
+
+
+def test_every_token_is_the_choice_of_plain_transformers(model):
+    loops = rl.generate(model, PROMPTS, max_new_tokens=LIMIT)
+    assert list(loops.prompt) == PROMPTS
+    assert {"cycle", "ended"} <= set(loops.outcome)
+    for loop in loops.itertuples():
+        assert_greedy(model.name, loop.prompt_ids, loop.generated_ids, LIMIT)
+        assert (loop.outcome == "ended") == (len(loop.generated_ids) < LIMIT)
+
+
+def test_a_row_is_the_same_alone_in_any_batch_and_without_drafts(model):
+    prompts = model.vocabulary.prompt_ids(PROMPTS, LIMIT)
+    together = generated(decode(model, prompts, LIMIT))
+    assert generated(decode(model, prompts, LIMIT, drafts=False)) == together
+    assert generated(decode(model, prompts[::-1], LIMIT, batch_size=3))[::-1] == together
+    assert [generated(decode(model, [prompt], LIMIT))[0] for prompt in prompts] == together
+
+
+def test_a_chooser_that_breaks_drafts_gets_its_own_history_and_keys(pythia):
+    def sometimes_astray(logits, histories, keys):
+        return [
+            int(history.sum()) % 1000 + 2 if random.Random(str(key)).random() < 0.05 else int(row.argmax())
+            for row, history, key in zip(logits, histories, keys, strict=True)
+        ]
+
+    prompts = pythia.vocabulary.prompt_ids([PROMPTS[3], PROMPTS[7], PROMPTS[3]], LIMIT)
+    ours = generated(decode(pythia, prompts, LIMIT, sometimes_astray, keys=[1, 2, 3], batch_size=2))
+    assert ours[0] != ours[2]
+    assert ours == [
+        decode_one_by_one(pythia.name, prompt, LIMIT, sometimes_astray, key) for key, prompt in enumerate(prompts, 1)
+    ]
+
+
+def test_an_end_of_text_inside_a_draft_ends_the_row(pythia):
+    def loop_then_end(logits, histories, keys):
+        return [0 if step == 25 else int(history[-2]) for history, (_, step) in zip(histories, keys, strict=True)]
+
+    (row,) = decode(pythia, [[7, 8] * 20], LIMIT, loop_then_end)
+    assert (row.generated, row.ended) == (([7, 8] * 13)[:25], True)
+
+
+def test_a_loop_takes_far_fewer_passes_than_tokens(pythia, monkeypatch):
+    passes, feed = [], KeyValueCache.feed
+    monkeypatch.setattr(KeyValueCache, "feed", lambda *arguments: passes.append(1) or feed(*arguments))
+    (row,) = decode(pythia, [[7, 8]], 300, lambda logits, histories, keys: [int(ids[-2]) for ids in histories])
+    assert row.generated == [7, 8] * 150
+    assert len(passes) < 50
+
+
+def test_rows_can_fill_the_context_to_its_last_position(save_tiny_model):
+    folder = save_tiny_model("gpt2", n_positions=64)
+    prompts = [[5, 6] * 12, [5, 6] * 10, [9]]
+    for loop in rl.generate(rl.load_model(folder), prompts, max_new_tokens=40).itertuples():
+        assert_greedy(folder, loop.prompt_ids, loop.generated_ids, 40)
+
+
+def test_the_fast_unembedding_equals_the_plain_one(model):
+    states = torch.randn(5, model.bridge.cfg.d_model, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(model.logits(states), plain(model.name).lm_head(states), atol=1e-3, rtol=1e-5)
+
+
+def test_ids_in_any_container_give_what_the_string_gives(pythia):
+    ids = pythia.vocabulary.encode(PROMPTS[0])
+    loops = rl.generate(pythia, iter([PROMPTS[0], ids, np.array(ids), torch.tensor(ids)]), max_new_tokens=5)
+    assert loops.to_dict("records") == loops.to_dict("records")[:1] * 4
+
+
+def test_no_prompts_give_empty_tables_with_their_columns(pythia):
+    loops = rl.generate(pythia, [])
+    assert list(loops.columns[:6]) == ["prompt", "prompt_ids", "generated_ids", "outcome", "onset", "period"]
+    assert rl.confidence(pythia, rl.build_pairs(loops)).probability.empty
+
+
+@pytest.mark.parametrize(
+    ("prompts", "limit", "message"),
+    [
+        ("one string", 5, "list of prompts"),
+        (["fine", ""], 5, "Prompt 2 is empty"),
+        ([[1, 99_999]], 5, "token id outside"),
+        ([[1.5]], 5, "neither a string nor"),
+        ([None], 5, "neither a string nor"),
+        ([[1] * 2000], 49, "2,000 tokens and 49 new ones exceed the model's context of 2,048"),
+        (["fine"], 0, "max_new_tokens must be"),
+    ],
+)
+def test_bad_prompts_are_refused(pythia, prompts, limit, message):
+    with pytest.raises(rl.InputError, match=message):
+        rl.generate(pythia, prompts, max_new_tokens=limit)
+
+
+def test_a_nan_is_an_error_that_names_the_dtype(pythia):
+    half = dataclasses.replace(pythia, dtype=torch.float16)
+    with pytest.raises(rl.InputError, match=r"NaN.*float16.*float32"):
+        half.logits(torch.full((1, pythia.bridge.cfg.d_model), torch.nan))

@@ -1,0 +1,115 @@
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import PROMPTS, PYTHIA
+from oracles import assert_greedy
+from safetensors.torch import load_file, save_file
+from transformer_lens.model_bridge import TransformerBridge
+
+import replication_lib as rl
+from replication_lib.loops.pairs import context
+from replication_lib.models import loading
+from replication_lib.models.source import find_model
+
+
+def test_pythia_loads_through_transformer_lens_in_float32_with_no_bos(pythia):
+    assert isinstance(pythia.bridge, TransformerBridge)
+    assert {weight.dtype for weight in pythia.bridge.original_model.parameters()} == {torch.float32}
+    assert len(pythia.revision) == 40
+    assert rl.generate(pythia, ["Hello world"], max_new_tokens=1).prompt_ids[0] == [12092, 1533]
+
+
+def test_hooks_fire_while_decoding(pythia):
+    with pythia.bridge.hooks(fwd_hooks=[("blocks.0.attn.hook_z", lambda z, hook: z * 0)]):
+        hooked = rl.generate(pythia, PROMPTS[:1], max_new_tokens=10)
+    assert hooked.generated_ids[0] != rl.generate(pythia, PROMPTS[:1], max_new_tokens=10).generated_ids[0]
+
+
+def test_ids_beyond_the_tokenizer_decode_visibly(pythia):
+    assert pythia.vocabulary.decode([12092, 50300, 1533]) == "Hello⟨id 50300⟩ world"
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("llama", {"num_key_value_heads": 2}),
+        ("gemma2", {"num_key_value_heads": 2, "head_dim": 8, "final_logit_softcapping": 3.0}),
+    ],
+)
+def test_other_architectures_decode_as_plain_transformers_does(save_tiny_model, kind, options):
+    folder = save_tiny_model(kind, **options)
+    for loop in rl.generate(rl.load_model(folder), PROMPTS[:4], max_new_tokens=20).itertuples():
+        assert_greedy(folder, loop.prompt_ids, loop.generated_ids, 20)
+
+
+def test_a_tokenizers_bos_opens_every_condition(save_tiny_model):
+    model = rl.load_model(save_tiny_model("llama", bos=True))
+    loops = rl.generate(model, ["Hello world", "Another text"], max_new_tokens=1)
+    assert loops.prompt_ids[0] == [50256, 15496, 995]
+    looping = loops.assign(generated_ids=[[7, 8, 7, 8]] * 2, outcome="cycle", onset=0, period=2)
+    pair = next(rl.build_pairs(looping).itertuples())
+    assert context(pair, "icl", 0) == [50256, 7, 8]
+    assert context(pair, "icl_prefixed", 0) == [*loops.prompt_ids[1], 7, 8]
+
+
+def test_a_generation_config_adds_no_penalty_and_all_its_end_tokens_count(save_tiny_model):
+    folder = save_tiny_model("llama")
+    before = rl.generate(rl.load_model(folder), ["Hello"], max_new_tokens=8).generated_ids[0]
+    config = {"eos_token_id": [50256, before[5]], "suppress_tokens": [before[0]], "do_sample": True}
+    Path(folder, "generation_config.json").write_text(json.dumps(config))
+    after = rl.generate(rl.load_model(folder), ["Hello"], max_new_tokens=8)
+    assert (after.outcome[0], after.generated_ids[0]) == ("ended", before[:5])
+
+
+def test_a_sliding_window_bounds_the_context(save_tiny_model):
+    model = rl.load_model(save_tiny_model("mistral", num_key_value_heads=2, sliding_window=16))
+    with pytest.raises(rl.InputError, match="context of 16"):
+        rl.generate(model, ["Hello"], max_new_tokens=16)
+
+
+def test_a_model_that_the_cache_would_get_wrong_is_refused_by_name(save_tiny_model, monkeypatch):
+    folder = save_tiny_model("llama")
+    update = loading.KeyValueCache.update
+    monkeypatch.setattr(loading.KeyValueCache, "update", lambda self, k, v, layer: update(self, k, 2 * v, layer))
+    with pytest.raises(rl.InputError, match=r"LlamaForCausalLM.*not supported"):
+        rl.load_model(folder)
+
+
+def test_a_model_with_alibi_is_refused_by_name(save_tiny_model):
+    with pytest.raises(rl.InputError, match=r"\(bloom\) is not supported"):
+        rl.load_model(save_tiny_model("bloom"))
+
+
+def test_missing_weights_are_not_filled_at_random(save_tiny_model):
+    path = Path(save_tiny_model("llama"), "model.safetensors")
+    save_file({name: weight.clone() for name, weight in load_file(path).items() if "1.mlp" not in name}, path)
+    with pytest.raises(rl.InputError, match=r"lack the weight model\.layers\.1\.mlp"):
+        rl.load_model(path.parent)
+
+
+def test_a_folder_without_a_tokenizer_is_refused(save_tiny_model):
+    folder = Path(save_tiny_model("gpt2"))
+    for path in folder.glob("tokenizer*"):
+        path.unlink()
+    with pytest.raises(rl.InputError, match="tokenizer"):
+        rl.load_model(folder)
+
+
+def test_new_weights_in_the_same_folder_are_another_revision(save_tiny_model):
+    revisions = [find_model(save_tiny_model("llama", seed=seed)).revision for seed in (0, 0, 1)]
+    assert revisions[0] == revisions[1] != revisions[2]
+
+
+def test_a_cached_model_loads_offline_as_the_same_revision(pythia, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert rl.load_model(PYTHIA).revision == pythia.revision
+
+
+@pytest.mark.parametrize(
+    ("options", "message"), [({"dtype": "flaot32"}, 'Did you mean "float32"'), ({"device": "gpu"}, 'device "gpu"')]
+)
+def test_a_bad_dtype_or_device_is_refused(options, message):
+    with pytest.raises(rl.InputError, match=message):
+        rl.load_model(PYTHIA, **options)

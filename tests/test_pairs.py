@@ -1,0 +1,56 @@
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import loops_table
+
+import replication_lib as rl
+from replication_lib.loops.pairs import context
+
+LOOPS = loops_table(
+    ([10, 1, 2], [11, *[1, 2, 3] * 3, 1]),
+    ([20, 21], [5, 5, 5]),
+    ([30], [31, 32, 33]),
+    ([40], [2, 3, 1] * 8),
+)
+
+
+def test_only_cycles_make_pairs():
+    pairs = rl.build_pairs(LOOPS)
+    assert list(pairs.prompt) == ["prompt 0", "prompt 3"]
+    assert list(pairs.copies) == [3, 8]
+    assert list(pairs.sustained) == [False, True]
+    assert list(pairs.prior_overlap) == [0.5, 0]
+    assert pairs.unit.nunique() == 1
+
+
+@pytest.mark.parametrize(
+    ("condition", "cycle", "expected"),
+    [
+        ("natural", 0, [10, 1, 2, 11]),
+        ("natural", 1, [10, 1, 2, 11, 1, 2, 3]),
+        ("icl", 0, [1, 2, 3]),
+        ("icl", 1, [1, 2, 3, 1, 2, 3]),
+        ("icl_prefixed", 0, [70, 71, 72, 73, 1, 2, 3]),
+    ],
+)
+def test_contexts(condition, cycle, expected):
+    pairs = rl.build_pairs(LOOPS, filler={"prompt 0": [10, 1, 2, 99, 99], "other": [70, 71, 72, 73, 74]})
+    assert context(next(pairs.itertuples()), condition, cycle) == expected
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_by_default_the_control_is_made_of_other_prompts(seed):
+    control = rl.build_pairs(LOOPS, seed=seed).icl_prefixed_prefix_ids[0]
+    assert len(control) == 4
+    assert set(control) <= {20, 21, 30, 40}
+
+
+def test_a_lone_prompt_has_no_control():
+    assert rl.build_pairs(LOOPS[:1]).icl_prefixed_prefix_ids[0] is None
+
+
+def test_a_table_reloaded_from_parquet_gives_the_same_pairs(tmp_path):
+    LOOPS.to_parquet(tmp_path / "loops.parquet")
+    reloaded = pd.read_parquet(tmp_path / "loops.parquet")
+    assert isinstance(reloaded.prompt_ids[0], np.ndarray)
+    pd.testing.assert_frame_equal(rl.build_pairs(reloaded), rl.build_pairs(LOOPS))

@@ -1,0 +1,75 @@
+"""The report, in a real browser with no network."""
+
+import os
+import re
+from html import unescape
+
+import pytest
+from browser import HOW_TO_INSTALL, find_chromium
+from helpers import SCRIPT_PROMPT, loops_table
+from playwright.sync_api import sync_playwright
+
+from replication_lib.report.marked_text import marked_examples
+
+PLOTS = {"01_loops": 2, "02_confidence": 5}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = find_chromium()
+    if not chromium:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(HOW_TO_INSTALL)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser):
+    page = browser.new_context(offline=True).new_page()
+    problems = []
+    page.on("console", lambda message: problems.append(message.text))
+    page.on("pageerror", lambda error: problems.append(str(error)))
+    page.on("request", lambda request: request.url.startswith(("file:", "data:")) or problems.append(request.url))
+    yield page
+    page.context.close()
+    assert problems == []
+
+
+@pytest.mark.parametrize("name", PLOTS)
+def test_every_plot_is_drawn_and_the_code_is_folded(page, smoke_run, name):
+    page.goto((smoke_run[0] / "report" / "index.html").as_uri())
+    assert "proves nothing" in page.inner_text("main")
+    findings = page.locator(f"h2:has(a[href='{name}.html']) + ul > li").all_inner_texts()
+    page.click(f"nav a[href='{name}.html']")
+    page.wait_for_load_state()
+    assert findings
+    assert all(finding in page.inner_text("main") for finding in findings)
+    plots = page.locator(".plot").all()
+    assert len(plots) == PLOTS[name]
+    for plot in plots:
+        plot.locator(".trace .point").first.wait_for(state="attached")
+        assert "pythia-14m" in plot.locator(".gtitle-subtitle").text_content()
+    assert "run.save" in page.content()
+    assert "run.save" not in page.inner_text("main")
+
+
+def test_markup_in_a_prompt_or_a_file_name_shows_as_text(page, one_pair_run):
+    for name in ["index", *PLOTS]:
+        page.goto((one_pair_run / "report" / f"{name}.html").as_uri())
+        assert "<b onmouseover=pwn()>.jsonl" in page.inner_text("main")
+        assert page.locator("[onmouseover]").count() == 0
+    page.goto((one_pair_run / "report" / "01_loops.html").as_uri())
+    assert SCRIPT_PROMPT in page.inner_text("main")
+    assert "<b onmouseover=pwn()>.jsonl" in page.locator(".gtitle-subtitle").first.text_content()
+
+
+def test_marks_fall_on_the_prompt_the_lead_in_and_each_copy(pythia):
+    encode = pythia.vocabulary.encode
+    loops = loops_table((encode("Start"), encode(" then") + encode(" <i>🦜\n") * 2))
+    spans = re.findall(r'<span title="([^"]*)"[^>]*>([^<]+)</span>', marked_examples(loops, pythia.vocabulary).html)
+    assert [(kind, unescape(text)) for kind, text in spans[4:]] == [
+        ("prompt", "Start"),
+        ("lead-in", " then"),
+        ("odd copy", " <i>🦜↵"),
+        ("even copy", " <i>🦜↵"),
+    ]

@@ -1,0 +1,129 @@
+import errno
+import json
+import os
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+from helpers import snapshot
+
+import replication_lib as rl
+from replication_lib.runs import run as run_module
+from replication_lib.runs.folder import RunFolder
+from replication_lib.runs.run import Run
+from replication_lib.runs.settings import resolve_settings
+
+OLD, NEW = {"seed": 0}, {"seed": 1}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    folder = RunFolder(tmp_path / "run")
+    folder.write(OLD, "shards/a/1.parquet", pd.DataFrame({"unit_ids": [[1, 2], [], None]}))
+    folder.write(OLD, "report/old.html", b"old")
+    return folder
+
+
+def test_lists_come_back_as_lists(folder):
+    assert list(folder.read_table("shards/a/1.parquet").unit_ids) == [[1, 2], [], None]
+
+
+def test_another_run_removes_old_outputs_and_nothing_else(folder):
+    (folder.path / "report" / "mine.txt").write_text("the user's")
+    assert (folder.read_output(OLD, "report/old.html"), folder.read_output(NEW, "report/old.html")) == (b"old", None)
+    folder.write(NEW, "report/new.html", b"new")
+    assert {path.name for path in snapshot(folder.path)} == {"manifest.json", "1.parquet", "mine.txt", "new.html"}
+
+
+@pytest.mark.parametrize("failing_write", [1, 2])
+def test_a_disk_that_fills_is_named_and_damages_nothing(folder, monkeypatch, failing_write):
+    before, writes = snapshot(folder.path), []
+
+    def fsync(_):
+        writes.append(1)
+        if len(writes) == failing_write:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(rl.InputError, match="is full"):
+        folder.write(NEW, "report/old.html", b"new")
+    assert snapshot(folder.path) == before
+
+
+def test_a_full_disk_is_refused_before_any_work(folder, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=4096))
+    with pytest.raises(rl.InputError, match="is full"), folder.locked():
+        pytest.fail("the work started")
+
+
+def test_a_folder_of_the_users_own_is_refused(tmp_path):
+    (tmp_path / "notebooks").mkdir()
+    with pytest.raises(rl.InputError, match="could overwrite"):
+        RunFolder(tmp_path).write(NEW, "notebooks/01_loops.ipynb", b"")
+    assert [path.name for path in tmp_path.rglob("*")] == ["notebooks"]
+
+
+def test_a_newer_format_is_refused(folder):
+    manifest = folder.path / "manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 99}))
+    with pytest.raises(rl.InputError, match="newer"):
+        folder.write(OLD, "report/old.html", b"new")
+
+
+def tables(out, **changes):
+    run = Run(
+        resolve_settings({"profile": "smoke", "prompts": 4, "max_new_tokens": 40, "shard_size": 2} | changes), out
+    )
+    loops = run.loops()
+    return {"loops": loops, "confidence": run.confidence(run.pairs(loops))}
+
+
+def write_corpus(path, word):
+    path.write_text("\n".join(f"{word} {number} " * 9 for number in range(8)))
+    return str(path)
+
+
+@pytest.mark.parametrize("change", ["model", "weights", "corpus", "seed", "max_new_tokens", "cycles", "dtype"])
+def test_a_changed_input_never_gets_an_old_result(tmp_path, save_tiny_model, change):
+    settings = {"corpus": write_corpus(tmp_path / "texts.txt", "cat")}
+    if change == "weights":
+        settings["model"] = save_tiny_model("llama", seed=0)
+    old = tables(tmp_path / "reused", **settings)
+    if change == "weights":
+        save_tiny_model("llama", seed=1)
+    elif change == "corpus":
+        write_corpus(tmp_path / "texts.txt", "dog")
+    else:
+        values = {"model": "distilbert/distilgpt2", "seed": 1, "max_new_tokens": 30, "cycles": 2, "dtype": "bfloat16"}
+        settings[change] = values[change]
+    reused, fresh = tables(tmp_path / "reused", **settings), tables(tmp_path / "fresh", **settings)
+    assert not all(old[name].equals(fresh[name]) for name in old)
+    for name in fresh:
+        pd.testing.assert_frame_equal(reused[name], fresh[name])
+        pd.testing.assert_frame_equal(RunFolder(tmp_path / "reused").read_table(f"tables/{name}.parquet"), fresh[name])
+
+
+def test_only_what_depends_on_a_change_is_recomputed(tmp_path, monkeypatch):
+    corpus = write_corpus(tmp_path / "texts.txt", "cat")
+    first = tables(tmp_path / "run", corpus=corpus)
+    generated = snapshot(tmp_path / "run" / "shards" / "generate")
+    tables(tmp_path / "run", corpus=corpus, cycles=3)
+    tables(tmp_path / "run", corpus=corpus, prompts=6)
+    now = snapshot(tmp_path / "run" / "shards" / "generate")
+    assert len(now) == 3
+    assert generated.items() < now.items()
+
+    monkeypatch.setattr(run_module, "boot", lambda *_: pytest.fail("the model was loaded"))
+    for name, table in tables(tmp_path / "run", corpus=corpus).items():
+        pd.testing.assert_frame_equal(table, first[name])
+
+
+def test_shards_add_up_to_the_unsharded_table_and_a_damaged_one_is_redone(tmp_path, pythia):
+    corpus = write_corpus(tmp_path / "texts.txt", "cat")
+    first = tables(tmp_path / "run", corpus=corpus)
+    whole = rl.confidence(pythia, pd.read_parquet(tmp_path / "run" / "tables" / "pairs.parquet"))
+    assert whole.pair.nunique() > 2
+    pd.testing.assert_frame_equal(first["confidence"], whole, atol=0.01)
+    shard = next((tmp_path / "run" / "shards" / "generate").iterdir())
+    shard.write_bytes(shard.read_bytes()[:100])
+    pd.testing.assert_frame_equal(tables(tmp_path / "run", corpus=corpus)["loops"], first["loops"])

@@ -1,0 +1,110 @@
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import loops_table
+
+from replication_lib.measures import curves, intervals
+from replication_lib.measures.loops import icl_shares, outcome_shares, paper_comparison
+from replication_lib.report.confidence import alignment_findings
+
+
+@pytest.mark.parametrize(("count", "total"), [(0, 20), (1, 29), (15, 148), (7, 7)])
+def test_wilson_holds_the_shares_that_the_score_test_accepts(count, total):
+    shares = np.linspace(1e-9, 1 - 1e-9, 200_001)
+    accepted = shares[np.abs(count / total - shares) <= 1.959964 * np.sqrt(shares * (1 - shares) / total)]
+    assert intervals.wilson(count, total) == pytest.approx((count / total, accepted[0], accepted[-1]), abs=1e-4)
+
+
+def test_the_bootstrap_covers_the_true_mean_when_pairs_share_units():
+    random = np.random.default_rng(0)
+    covered = []
+    for _ in range(400):
+        units = pd.Series(np.repeat(np.arange(60), random.integers(1, 10, size=60)))
+        values = pd.Series(random.normal(size=60)[units] + 0.1 * random.normal(size=len(units)))
+        estimate = intervals.bootstrap_mean(values, units, seed=0)
+        covered.append(estimate.low < 0 < estimate.high)
+    assert 0.91 < np.mean(covered) < 0.98  # resampling pairs instead covers about 0.55
+
+
+def test_the_sign_flip_test_agrees_with_full_enumeration():
+    gaps = pd.Series([0.5, 0.4, -0.1, 0.3, 0.2, -0.4, 0.6, 0.1, 0.25])
+    units = pd.Series([0, 0, 1, 2, 3, 4, 5, 6, 7])
+    flipped = [abs((gaps * np.array(signs)[units]).mean()) for signs in product([-1, 1], repeat=8)]
+    exact = np.mean(np.array(flipped) >= abs(gaps.mean()) - 1e-12)
+    assert intervals.sign_flip_p(gaps, units, seed=0) == pytest.approx(exact, abs=0.025)
+
+
+def test_many_pairs_of_few_units_get_no_interval():
+    values, units = pd.Series(np.arange(100.0)), pd.Series([0, 1] * 50)
+    assert np.isnan(intervals.bootstrap_mean(values, units, 0).low)
+    assert np.isnan(intervals.sign_flip_p(values, units, 0))
+
+
+def made_up_confidence(natural_bonus, pairs=8):
+    """Probability is 0.1 for each copy in context. Odd pairs stop at cycle 1, and sit 0.2 higher."""
+    return pd.DataFrame(
+        {
+            "pair": pair,
+            "unit": str(pair),
+            "condition": condition,
+            "cycle": cycle,
+            "copies_in_context": cycle + extra,
+            "probability": 0.1 * (cycle + extra) + 0.2 * (pair % 2) + bonus,
+            "entropy": 3.0 - cycle,
+        }
+        for pair in range(pairs)
+        for condition, extra, bonus in [("natural", 0, natural_bonus), ("icl", 1, 0)]
+        for cycle in range(2 if pair % 2 else 4)
+    )
+
+
+def test_both_alignments_compare_the_same_pairs():
+    table = made_up_confidence(natural_bonus=0.04)
+    gaps = curves.differences(table).query("measure == 'probability'").groupby("alignment")["mean"]
+    assert list(gaps.get_group("cycle")) == pytest.approx([-0.06] * 4)
+    assert list(gaps.get_group("copies_in_context")) == pytest.approx([0.04] * 3)
+    icl = curves.curves(table).query("measure == 'probability' and condition == 'icl' and alignment != 'cycle'")
+    assert list(zip(icl.step, icl.n, strict=True)) == [(1, 8), (2, 4), (3, 4)]
+    assert list(icl["mean"]) == pytest.approx([0.2, 0.2, 0.3])
+    assert (icl.p05.iloc[0], icl.p95.iloc[0]) == pytest.approx((0.1, 0.3))
+
+
+def test_the_fixed_cohort_keeps_the_pairs_that_reach_the_last_cycle():
+    cohort = curves.fixed_cohort(made_up_confidence(0), cycles=4)
+    assert set(cohort.pair) == {0, 2, 4, 6}
+    assert list(curves.growth(cohort)["mean"]) == pytest.approx([0.3, -3, 0.3, -3])
+
+
+@pytest.mark.parametrize(
+    ("bonus", "pairs", "verdicts", "reverses"),
+    [
+        (0.04, 8, ["cycle 0, ICL is the more", "each side, Natural is the more"], True),
+        (0.3, 8, ["cycle 0, Natural is the more", "each side, Natural is the more"], False),
+        (0.0, 8, ["cycle 0, ICL is the more", "each side, neither"], False),
+        (0.04, 2, ["cycle 0, neither", "each side, neither"], False),
+    ],
+)
+def test_the_sentence_follows_the_data(bonus, pairs, verdicts, reverses):
+    (sentence,) = alignment_findings(curves.differences(made_up_confidence(bonus, pairs))).findings
+    assert all(verdict in sentence for verdict in verdicts)
+    assert ("the alignment decides" in sentence) == reverses
+
+
+def test_shares_count_each_reading_of_repeats():
+    loops = loops_table(([9], [1, 2] * 10), ([9], [2, 1, 2, 1]), ([9], [5] * 20), ([9], [1, 2, 3]), ([9], [3, 4] * 2))
+    shares = outcome_shares(loops)
+    assert dict(zip(shares.measure, shares["count"], strict=True)) == {
+        "cycle": 3,
+        "single_token_loop": 1,
+        "ended": 0,
+        "no_cycle": 1,
+        "sustained": 2,
+        "not_no_cycle": 4,
+    }
+    icl = icl_shares(loops.assign(unit="1 2", pairs=[6, 1, 1, 1, 1]))
+    same = icl.set_index("measure").loc["same_cycle"]
+    assert (same.share, same.pair_share) == (0.4, 0.7)
+    assert list(paper_comparison(shares, icl, "EleutherAI/pythia-70m").paper) == [0.989, 0.989, 1, 1]
+    assert paper_comparison(shares, icl, "gpt2").paper.isna().all()
