@@ -26,7 +26,7 @@ lint: .venv/installed-dev ## check style and types
 bench: .venv/installed ## time the decoder against its peers (another corpus: ARGS="--corpus FILE")
 	$(BIN)/python benchmarks/greedy.py $(ARGS)
 
-figures: .venv/installed-dev ## redraw the pictures in figures/ from their tables (needs Chromium)
+figures: .venv/installed-figures ## redraw the pictures in figures/ from their tables (needs Chromium)
 	$(BIN)/python figures/redraw.py $(ARGS)
 
 .venv/installed: pyproject.toml constraints.txt

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -13,9 +14,12 @@ import pandas as pd
 import pytest
 from helpers import BIN, PYTHIA, ROOT, run_smoke, smoke_command, snapshot
 
+import replication_lib as rl
 from replication_lib.cli import main
 from replication_lib.runs.execution import notebook_paths
 from replication_lib.runs.settings import Settings, resolve_settings
+
+NAN = re.compile(r"\bnan\b", re.IGNORECASE)
 
 
 def test_a_run_shows_progress_and_records_what_it_used(smoke_run):
@@ -66,11 +70,25 @@ def test_rerunning_one_page_with_new_settings_drops_the_other(smoke_run, tmp_pat
     assert not list(out.glob("*/*confidence*.*"))
 
 
+def test_a_corpus_that_changes_under_a_run_is_not_reported_as_the_old_one(tmp_path, monkeypatch, capsys):
+    corpus = tmp_path / "texts.txt"
+    corpus.write_text("cat cat")
+
+    def execute_after_an_edit(path, parameters):
+        corpus.write_text("dog dog")
+        rl.open_run(parameters).save("loops", pd.DataFrame())
+
+    monkeypatch.setattr("replication_lib.runs.execution._execute", execute_after_an_edit)
+    assert main(["run", "--profile", "smoke", "--corpus", str(corpus), "--out", str(tmp_path / "run")]) == 1
+    assert "changed while the run was under way" in capsys.readouterr().err
+    assert not (tmp_path / "run" / "report").exists()
+
+
 def test_a_run_with_no_loops_says_so(tmp_path):
     run_smoke(tmp_path, "--max-new-tokens", "3")
     for page in tmp_path.glob("report/*.html"):
         assert "No cycles were found" in page.read_text()
-        assert " nan" not in page.read_text()
+        assert not NAN.search(page.read_text())
     assert len(list(tmp_path.glob("report/*.html"))) == len(notebook_paths()) + 1
 
 
@@ -78,7 +96,7 @@ def test_a_run_with_one_pair_says_so(one_pair_run):
     index = (one_pair_run / "report" / "index.html").read_text()
     assert "Only 1 pair with 1 distinct unit" in index
     assert "The corpus has only 1 distinct prompt," in index
-    assert " nan" not in index
+    assert not any(NAN.search(page.read_text()) for page in one_pair_run.glob("report/*.html"))
 
 
 @pytest.mark.parametrize(

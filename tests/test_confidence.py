@@ -9,12 +9,12 @@ LOOPS = loops_table(([510, 3638], [11, *[262, 300, 13] * 3, 262]), ([464, 1110, 
 
 
 def test_one_pass_equals_a_pass_for_each_token(model):
-    measured = rl.confidence(model, rl.build_pairs(LOOPS), cycles=4)
+    measured = rl.confidence(model, rl.build_pairs(LOOPS, filler={"other": [464, 1110, 373, 44, 9]}), cycles=4)
     units = [[262, 300, 13], [290, 257]]
     prefixes = {
         "natural": [[510, 3638, 11], [464, 1110, 373, 890]],
         "icl": [[], []],
-        "icl_prefixed": [[464, 1110, 373], [510, 3638, 510, 3638]],
+        "icl_prefixed": [[464, 1110, 373], [464, 1110, 373, 44]],
     }
     assert measured.groupby("pair").size().tolist() == [3 * 3, 3 * 4]  # the first has only three whole copies
     for row in measured.itertuples():
@@ -27,7 +27,7 @@ def test_one_pass_equals_a_pass_for_each_token(model):
 
 def test_a_cycle_that_overflows_one_condition_is_left_out_of_all(save_tiny_model):
     model = rl.load_model(save_tiny_model("gpt2", n_positions=16))
-    measured = rl.confidence(model, rl.build_pairs(LOOPS))
+    measured = rl.confidence(model, rl.build_pairs(LOOPS, filler={"other": range(9)}))
     assert measured[measured.pair == 1].groupby("condition").cycle.max().tolist() == [4, 4, 4]
 
 

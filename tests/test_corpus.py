@@ -12,7 +12,7 @@ import replication_lib as rl
 from replication_lib.text.prompts import draw_prompts
 from replication_lib.text.spreadsheets import spreadsheet_documents
 
-TEXTS = ["null", "NA", "007", "2024-01-02", ' Indented, "quoted"; and\non two\tlines', "café 猫\u2028x", "=1+1"]
+TEXTS = ["null", "NA", "007", "2024-01-02", ' Indented, "quoted"; and\non two\tlines', "café 猫\u2028x", "a | text | b"]
 
 
 def as_csv(rows, separator=","):
@@ -33,7 +33,7 @@ FILES = {
     "byte order mark.CSV": "\ufeff" + as_csv([["text", "id"], *([text, 1] for text in TEXTS)]),
     "windows [1].csv": table().replace("\n", "\r\n"),
     "header case.csv": table(header=("ID", " Text")),
-    "title.csv": "Text\nExported on Monday, by me\n\n" + table(";"),
+    "title.csv": "My texts\nExported on Monday, by me\n\n" + table(";"),
     "empty rows.csv": table().replace("\n1,", "\n,\n\n1,") + ",\n",
     "one column.csv": as_csv([["text"], *([text] for text in TEXTS)]),
     "one column of a semicolon sheet.csv": as_csv([["text"], *([text] for text in TEXTS)], ";"),
@@ -88,8 +88,11 @@ def test_another_encoding_is_named_and_then_read(tmp_path):
     [
         ("a.csv", "id;body\n1;x\n", 'no column "text". It has: id, body. Choose one with --column'),
         ("a.csv", "text,text\nx,y\n", '2 columns named "text"'),
-        ("a.csv", "id,text\n1,one, two\n", "Line 2 .* 3 cells"),
-        ("a.csv", "text,id\none\ntwo,1\n", "Line 2 .* 1 cell"),
+        ("a.csv", "id,text\n1,one, two\n", "Line 2 .*cells: 3"),
+        ("a.csv", "id,text,\n1,one, two\n", "Line 2 .*cells: 3, columns: 2"),
+        ("a.csv", "id,type,body\n1,image,a\n2,text,b\n3,video,c\n", 'no column "text"'),
+        ("a.csv", "text\nOne\nImages, text, and sound\nRed, green, and blue\n", "line 1 or line 3"),
+        ("a.csv", "text,id\none\ntwo,1\n", "Line 2 .*cells: 1"),
         ("a.csv", 'id,text\n1,fine\n2,"open\n3,swallowed\n', "Line 3 .* stray quote"),
         ("a.csv", "", "is empty"),
         ("a.csv", "id,text\n1, \n", "is empty"),

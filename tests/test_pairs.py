@@ -41,12 +41,12 @@ def test_contexts(condition, cycle, expected):
 @pytest.mark.parametrize("seed", range(5))
 def test_by_default_the_control_is_made_of_other_prompts(seed):
     control = rl.build_pairs(LOOPS, seed=seed).icl_prefixed_prefix_ids[0]
-    assert len(control) == 4
-    assert set(control) <= {20, 21, 30, 40}
+    assert sorted(control) == [20, 21, 30, 40]
 
 
-def test_a_lone_prompt_has_no_control():
-    assert rl.build_pairs(LOOPS[:1]).icl_prefixed_prefix_ids[0] is None
+@pytest.mark.parametrize("prompts", [1, 3])
+def test_too_little_other_text_gives_no_control_rather_than_a_repeating_one(prompts):
+    assert rl.build_pairs(LOOPS[:prompts]).icl_prefixed_prefix_ids[0] is None
 
 
 def test_a_table_reloaded_from_parquet_gives_the_same_pairs(tmp_path):

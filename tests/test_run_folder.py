@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pandas as pd
 import pytest
-from helpers import snapshot
+from helpers import loops_table, snapshot
 
 import replication_lib as rl
 from replication_lib.runs import run as run_module
@@ -33,6 +33,14 @@ def test_another_run_removes_old_outputs_and_nothing_else(folder):
     assert (folder.read_output(OLD, "report/old.html"), folder.read_output(NEW, "report/old.html")) == (b"old", None)
     folder.write(NEW, "report/new.html", b"new")
     assert {path.name for path in snapshot(folder.path)} == {"manifest.json", "1.parquet", "mine.txt", "new.html"}
+
+
+@pytest.mark.parametrize("run", [OLD, NEW])
+def test_an_output_that_the_user_edited_is_set_aside_and_never_served(folder, run):
+    (folder.path / "report" / "old.html").write_text("my notes")
+    assert folder.read_output(OLD, "report/old.html") is None
+    folder.write(run, "report/old.html", b"new")
+    assert [path.read_text() for path in folder.path.glob("edited/*")] == ["my notes"]
 
 
 @pytest.mark.parametrize("failing_write", [1, 2])
@@ -76,6 +84,15 @@ def tables(out, **changes):
     )
     loops = run.loops()
     return {"loops": loops, "confidence": run.confidence(run.pairs(loops))}
+
+
+def test_an_icl_prompt_is_the_unit_twice_and_is_run_once_if_it_fits(tmp_path, pythia):
+    run = Run(resolve_settings({"profile": "smoke", "max_new_tokens": 12}), tmp_path)
+    units = [[7, 8], [4, 5, 6], [7, 8], list(range(1, 1020))]
+    icl = run.icl_loops(rl.build_pairs(loops_table(*(([9], unit * 3) for unit in units))))
+    assert list(icl.prompt_ids) == [[7, 8, 7, 8], [4, 5, 6, 4, 5, 6]]
+    assert list(zip(icl.unit, icl.pairs, strict=True)) == [("7 8", 2), ("4 5 6", 1)]
+    assert list(icl.generated_ids) == list(rl.generate(pythia, icl.prompt_ids, max_new_tokens=12).generated_ids)
 
 
 def write_corpus(path, word):

@@ -1,3 +1,4 @@
+import re
 from itertools import product
 
 import numpy as np
@@ -6,8 +7,9 @@ import pytest
 from helpers import loops_table
 
 from replication_lib.measures import curves, intervals
-from replication_lib.measures.loops import icl_shares, outcome_shares, paper_comparison
-from replication_lib.report.confidence import alignment_findings
+from replication_lib.measures.loops import icl_shares, mean_period, outcome_shares, paper_comparison
+from replication_lib.report.confidence import alignment_findings, control_findings, growth_findings, overlap_findings
+from replication_lib.report.loops import length_findings, rate_findings
 
 
 @pytest.mark.parametrize(("count", "total"), [(0, 20), (1, 29), (15, 148), (7, 7)])
@@ -17,21 +19,22 @@ def test_wilson_holds_the_shares_that_the_score_test_accepts(count, total):
     assert intervals.wilson(count, total) == pytest.approx((count / total, accepted[0], accepted[-1]), abs=1e-4)
 
 
-def test_the_bootstrap_covers_the_true_mean_when_pairs_share_units():
+@pytest.mark.parametrize(("count", "largest_unit"), [(intervals.LEAST_UNITS, 1), (60, 9)])
+def test_the_bootstrap_covers_the_true_mean_with_few_units_and_with_shared_ones(count, largest_unit):
     random = np.random.default_rng(0)
     covered = []
-    for _ in range(400):
-        units = pd.Series(np.repeat(np.arange(60), random.integers(1, 10, size=60)))
-        values = pd.Series(random.normal(size=60)[units] + 0.1 * random.normal(size=len(units)))
+    for _ in range(1000):
+        units = pd.Series(np.repeat(np.arange(count), random.integers(1, largest_unit + 1, size=count)))
+        values = pd.Series(random.normal(size=count)[units] + 0.1 * random.normal(size=len(units)))
         estimate = intervals.bootstrap_mean(values, units, seed=0)
         covered.append(estimate.low < 0 < estimate.high)
-    assert 0.91 < np.mean(covered) < 0.98  # resampling pairs instead covers about 0.55
+    assert 0.93 <= np.mean(covered) <= 0.97
 
 
 def test_the_sign_flip_test_agrees_with_full_enumeration():
-    gaps = pd.Series([0.5, 0.4, -0.1, 0.3, 0.2, -0.4, 0.6, 0.1, 0.25])
-    units = pd.Series([0, 0, 1, 2, 3, 4, 5, 6, 7])
-    flipped = [abs((gaps * np.array(signs)[units]).mean()) for signs in product([-1, 1], repeat=8)]
+    gaps = pd.Series([0.5, 0.4, -0.1, 0.3, 0.2, -0.4, 0.6, 0.1, 0.25, -0.3, 0.15])
+    units = pd.Series([0, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9])
+    flipped = [abs((gaps * np.array(signs)[units]).mean()) for signs in product([-1, 1], repeat=10)]
     exact = np.mean(np.array(flipped) >= abs(gaps.mean()) - 1e-12)
     assert intervals.sign_flip_p(gaps, units, seed=0) == pytest.approx(exact, abs=0.025)
 
@@ -42,7 +45,7 @@ def test_many_pairs_of_few_units_get_no_interval():
     assert np.isnan(intervals.sign_flip_p(values, units, 0))
 
 
-def made_up_confidence(natural_bonus, pairs=8):
+def made_up_confidence(natural_bonus, pairs=20):
     """Probability is 0.1 for each copy in context. Odd pairs stop at cycle 1, and sit 0.2 higher."""
     return pd.DataFrame(
         {
@@ -66,23 +69,43 @@ def test_both_alignments_compare_the_same_pairs():
     assert list(gaps.get_group("cycle")) == pytest.approx([-0.06] * 4)
     assert list(gaps.get_group("copies_in_context")) == pytest.approx([0.04] * 3)
     icl = curves.curves(table).query("measure == 'probability' and condition == 'icl' and alignment != 'cycle'")
-    assert list(zip(icl.step, icl.n, strict=True)) == [(1, 8), (2, 4), (3, 4)]
+    assert list(zip(icl.step, icl.n, strict=True)) == [(1, 20), (2, 10), (3, 10)]
     assert list(icl["mean"]) == pytest.approx([0.2, 0.2, 0.3])
     assert (icl.p05.iloc[0], icl.p95.iloc[0]) == pytest.approx((0.1, 0.3))
 
 
 def test_the_fixed_cohort_keeps_the_pairs_that_reach_the_last_cycle():
     cohort = curves.fixed_cohort(made_up_confidence(0), cycles=4)
-    assert set(cohort.pair) == {0, 2, 4, 6}
-    assert list(curves.growth(cohort)["mean"]) == pytest.approx([0.3, -3, 0.3, -3])
+    assert set(cohort.pair) == set(range(0, 20, 2))
+    growth = curves.growth(cohort.assign(probability=cohort.copies_in_context**2 / 100))
+    assert list(growth[growth.measure == "entropy"]["mean"]) == [-3, -3, -2, -2]
+    assert growth_findings(growth).text == (
+        "The fixed cohort has 10 pairs. "
+        "From cycle 0 to 3, probability changes by +0.09 (+0.09 to +0.09) in Natural and +0.15 (+0.15 to +0.15) "
+        "in ICL. "
+        "At equal copies, from 1 to 3, "
+        "probability changes by +0.08 (+0.08 to +0.08) in Natural and +0.08 (+0.08 to +0.08) in ICL."
+    )
+
+
+def test_the_overlap_and_control_sentences_quote_the_right_groups():
+    table = made_up_confidence(0.04)
+    table = table.assign(prior_overlap=0.5 + 0.1 * (table.pair % 2))
+    high, low = map(curves.curves, curves.split_by_overlap(table))
+    assert re.search(r"is 0\.24 .* over half .* and 0\.04 ", overlap_findings(high, low).text)
+    control = table[table.condition == "icl"].assign(
+        condition="icl_prefixed", probability=lambda t: t.probability - 0.3
+    )
+    sentence = control_findings(curves.differences(pd.concat([table, control]))).text
+    assert re.search(r"is \+0\.340 .* against \+0\.040 ", sentence)
 
 
 @pytest.mark.parametrize(
     ("bonus", "pairs", "verdicts", "reverses"),
     [
-        (0.04, 8, ["cycle 0, ICL is the more", "each side, Natural is the more"], True),
-        (0.3, 8, ["cycle 0, Natural is the more", "each side, Natural is the more"], False),
-        (0.0, 8, ["cycle 0, ICL is the more", "each side, neither"], False),
+        (0.04, 20, ["cycle 0, ICL is the more", "each side, Natural is the more"], True),
+        (0.3, 20, ["cycle 0, Natural is the more", "each side, Natural is the more"], False),
+        (0.0, 20, ["cycle 0, ICL is the more", "each side, neither"], False),
         (0.04, 2, ["cycle 0, neither", "each side, neither"], False),
     ],
 )
@@ -106,5 +129,13 @@ def test_shares_count_each_reading_of_repeats():
     icl = icl_shares(loops.assign(unit="1 2", pairs=[6, 1, 1, 1, 1]))
     same = icl.set_index("measure").loc["same_cycle"]
     assert (same.share, same.pair_share) == (0.4, 0.7)
-    assert list(paper_comparison(shares, icl, "EleutherAI/pythia-70m").paper) == [0.989, 0.989, 1, 1]
-    assert paper_comparison(shares, icl, "gpt2").paper.isna().all()
+    assert list(paper_comparison(shares, icl, "EleutherAI/pythia-70m", None).paper) == [0.989, 0.989, 1, 1]
+    assert paper_comparison(shares, icl, "EleutherAI/pythia-70m", "step1000").paper.isna().all()
+    assert paper_comparison(shares, icl, "gpt2", None).paper.isna().all()
+    assert re.findall(r"(\S+%) \(", rate_findings(shares, icl).text) == ["60.0%", "40.0%", "60.0%", "40.0%"]
+
+
+def test_the_length_sentence_keeps_period_and_onset_apart():
+    pairs = pd.DataFrame({"period": [2, 4, 12], "onset": [30, 50, 90], "unit": ["a", "b", "b"]})
+    numbers = re.findall(r"\d+(?:\.\d)?", length_findings(pairs, mean_period(pairs, seed=0)).text)
+    assert numbers == ["6.0", "4", "50", "3", "2"]

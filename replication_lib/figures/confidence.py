@@ -13,7 +13,6 @@ from .theme import CONDITION_STYLES, Style, finish
 _PANEL_TITLES = ["<b>The paper’s numbering</b>: ICL has seen one more copy", "<b>Equal copies</b> in context"]
 _X_LABELS = {"cycle": "Cycle", "copies_in_context": "Copies in context"}
 _Y_LABELS = {"probability": "Probability of the unit’s token", "entropy": "Entropy (nats)"}
-_SELECTION = "Natural’s tokens were selected for being the argmax in Natural’s context, which favours it."
 
 
 def curves_figure(curves: pd.DataFrame, title: str, source: str) -> go.Figure:
@@ -26,7 +25,7 @@ def curves_figure(curves: pd.DataFrame, title: str, source: str) -> go.Figure:
     figure.update_yaxes(range=[0, 1.02], row=1).update_yaxes(rangemode="tozero", row=2)
     caption = (
         f"{source}. Lines: means over pairs. Dark bands: 95% intervals of the mean, resampling units. "
-        f"Pale bands: the 5–95% range of the pairs. {_SELECTION}"
+        f"Pale bands: the 5–95% range of the pairs. {_cautions(curves)}"
     )
     return finish(figure, title, caption, 620, empty=curves.empty)
 
@@ -40,9 +39,15 @@ def differences_figure(differences: pd.DataFrame, source: str) -> go.Figure:
     figure.update_yaxes(zeroline=True, zerolinecolor="#222", zerolinewidth=1, rangemode="tozero")
     caption = (
         f"{source}. Bands: 95% intervals of the mean, resampling units. Natural is the more confident "
-        f"above 0 in probability, and below 0 in entropy. {_SELECTION}"
+        f"above 0 in probability, and below 0 in entropy. {_cautions(differences)}"
     )
     return finish(figure, "Natural minus ICL, within pairs", caption, 560, empty=differences.empty)
+
+
+def _cautions(table: pd.DataFrame) -> str:
+    selection = "Natural’s tokens were selected for being the argmax in Natural’s context, which favours it."
+    uneven = table.groupby(["alignment", "step"]).n.nunique().gt(1).any()
+    return selection + (" The control has fewer pairs: the corpus ran out of unrelated text." if uneven else "")
 
 
 def _grid(table: pd.DataFrame, y_labels: dict[str, str]) -> go.Figure:

@@ -5,7 +5,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from .theme import CONDITION_STYLES, SHARE_LABELS, finish
+from .theme import CONDITION_STYLES, SHARE_LABELS, finish, percent
 
 
 def shares_figure(shares: pd.DataFrame, icl: pd.DataFrame, source: str) -> go.Figure:
@@ -27,14 +27,14 @@ def shares_figure(shares: pd.DataFrame, icl: pd.DataFrame, source: str) -> go.Fi
         values = go.Scatter(
             x=table.high + 0.02,
             y=labels,
-            text=[f"{share:.1%}" for share in table.share],
+            text=table.share.map(percent),
             mode="text",
             textposition="middle right",
             hoverinfo="skip",
         )
         figure.add_traces([bars, values], rows=1, cols=column)
     figure.update_xaxes(title="Share of prompts", tickformat=".0%", range=[0, 1.22], tickvals=[0, 0.5, 1])
-    figure.update_yaxes(autorange="reversed").update_layout(showlegend=False)
+    figure.update_yaxes(autorange="reversed", ticklabelstandoff=8).update_layout(showlegend=False)
     caption = f"{source}. Whiskers: 95% Wilson intervals. Natural’s first four bars sum to 100%; the others overlap."
     return finish(figure, "How greedy continuations end", caption, 300)
 

@@ -30,9 +30,19 @@ SHARE_LABELS = {
 }
 
 
+def percent(share: float) -> str:
+    """Write a share, keeping 0% and 100% for none and all.
+
+    >>> percent(2999 / 3000), percent(1), percent(0.25)
+    ('>99.9%', '100.0%', '25.0%')
+    """
+    text = f"{share:.1%}"
+    return text if share in (0, 1) else {"0.0%": "<0.1%", "100.0%": ">99.9%"}.get(text, text)
+
+
 def finish(figure: go.Figure, title: str, caption: str, height: int, *, empty: bool = False) -> go.Figure:
     """Add what lets a figure be read alone. Plotly reads text as HTML, so the caption is escaped."""
-    lines = [escape(line, quote=False) for line in wrap(caption, 125)]
+    lines = [escape(line, quote=False) for line in wrap(caption, 150)]
     top = 85 + 17 * len(lines)
     figure.update_layout(
         template="plotly_white",

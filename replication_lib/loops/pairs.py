@@ -31,7 +31,7 @@ def build_pairs(
 
     `filler` maps prompts to the token ids of their documents, without BOS: the human text for
     `icl_prefixed`. By default it is the table's own prompts. A pair never gets its own document,
-    so with no other it has no control.
+    and has no control if the others are too short.
     """
     rows = list(loops.assign(bos=loops.get("bos", False)).itertuples())
     if filler is None:
@@ -81,17 +81,16 @@ def _pair(loop: Any, documents: list[tuple[str, list[int]]], seed: int) -> tuple
 
 
 def _unrelated_text(documents: list[tuple[str, list[int]]], prompt: str, length: int, seed: int) -> list[int] | None:
-    """Join other documents, from one chosen by the seed and the prompt, until there are `length` tokens."""
-    if not any(other != prompt for other, _ in documents):
-        return None
-    place = random.Random(f"{seed} {prompt}").randrange(len(documents))
+    """Join other documents until there are `length` tokens. None is used twice: that would be a loop itself."""
+    first = random.Random(f"{seed} {prompt}").randrange(len(documents) or 1)
     text: list[int] = []
-    while len(text) < length:
+    for place in range(first, first + len(documents)):
         other, ids = documents[place % len(documents)]
         if other != prompt:
-            text += ids[: length - len(text)]
-        place += 1
-    return text
+            text += ids
+        if len(text) >= length:
+            return text[:length]
+    return None
 
 
 def _ints(ids: Sequence[int]) -> list[int]:

@@ -1,6 +1,7 @@
 """Summarise `confidence`'s table by cycle, under both alignments of the conditions."""
 
 from collections.abc import Iterator
+from itertools import product
 
 import pandas as pd
 
@@ -45,15 +46,19 @@ def fixed_cohort(confidence: pd.DataFrame, cycles: int) -> pd.DataFrame:
 
 
 def growth(cohort: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
-    """Return the change within pairs from cycle 0 to the last cycle, for a fixed cohort."""
+    """Return a fixed cohort's change within pairs, from the first step that all conditions share to the last."""
     rows = []
-    last_cycle = cohort.cycle.max()
-    for condition, group in cohort.groupby("condition", sort=False):
-        first, last = (group[group.cycle == cycle].set_index("pair") for cycle in (0, last_cycle))
+    for alignment, (condition, group) in product(ALIGNMENTS, cohort.groupby("condition", sort=False)):
+        spans = cohort.groupby("condition")[alignment]
+        steps = spans.min().max(), spans.max().min()
+        if steps[0] >= steps[1]:
+            continue
+        first, last = (group[group[alignment] == step].set_index("pair") for step in steps)
         for measure in MEASURES:
             change = bootstrap_mean(last[measure] - first[measure], last.unit, seed)
-            rows.append((condition, measure, last_cycle, len(last), first[measure].mean(), *change))
-    return pd.DataFrame(rows, columns=["condition", "measure", "last_cycle", "n", "start", "mean", "low", "high"])
+            rows.append((alignment, *steps, measure, condition, len(last), *change))
+    columns = ["alignment", "first_step", "last_step", "measure", "condition", "n", "mean", "low", "high"]
+    return pd.DataFrame(rows, columns=columns)
 
 
 def split_by_overlap(confidence: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:

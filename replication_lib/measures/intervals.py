@@ -1,15 +1,15 @@
 """95% intervals, and the paired test."""
 
 from functools import lru_cache
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 RESAMPLES = 2000
-# With fewer units a bootstrap interval is far too narrow, and no sign-flip test can reach 0.05.
-LEAST_UNITS = 6
+# With fewer units, even a widened bootstrap interval misses the mean too often.
+LEAST_UNITS = 10
 
 
 class Estimate(NamedTuple):
@@ -21,15 +21,12 @@ class Estimate(NamedTuple):
 def wilson(count: int, total: int) -> Estimate:
     """Return a share with its Wilson interval.
 
-    >>> [round(bound, 4) for bound in wilson(81, 263)]
+    >>> [round(float(bound), 4) for bound in wilson(81, 263)]
     [0.308, 0.2553, 0.3662]
     """
     if total == 0:
         return Estimate(np.nan, np.nan, np.nan)
-    z = NormalDist().inv_cdf(0.975)
-    centre = (count + z**2 / 2) / (total + z**2)
-    half = z * (count * (total - count) / total + z**2 / 4) ** 0.5 / (total + z**2)
-    return Estimate(count / total, centre - half if count else 0.0, centre + half if count < total else 1.0)
+    return Estimate(count / total, *stats.binomtest(count, total).proportion_ci(method="wilson"))
 
 
 def bootstrap_mean(values: pd.Series, units: pd.Series, seed: int) -> Estimate:
@@ -38,7 +35,9 @@ def bootstrap_mean(values: pd.Series, units: pd.Series, seed: int) -> Estimate:
     if len(sums) < LEAST_UNITS:
         return Estimate(values.mean(), np.nan, np.nan)
     draws = _times_drawn(len(sums), seed)
-    return Estimate(values.mean(), *np.quantile(draws @ sums / (draws @ sizes), [0.025, 0.975]))
+    # Plain percentiles are too narrow in small samples; these are widened to match Student's t.
+    tail = stats.norm.cdf(stats.t.ppf(0.025, len(sums) - 1) * np.sqrt(len(sums) / (len(sums) - 1)))
+    return Estimate(values.mean(), *np.quantile(draws @ sums / (draws @ sizes), [tail, 1 - tail]))
 
 
 def sign_flip_p(differences: pd.Series, units: pd.Series, seed: int) -> float:

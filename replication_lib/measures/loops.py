@@ -7,9 +7,9 @@ from .intervals import Estimate, bootstrap_mean, wilson
 
 # Table 2 of Mahaut and Franzon (2025): the share of Pile prompts that repeat. Every ICL prompt did.
 _PAPER_SHARES = {
-    "EleutherAI/pythia-70m": 0.989,
-    "EleutherAI/pythia-1.4b": 0.825,
-    "EleutherAI/pythia-6.9b": 0.831,
+    "eleutherai/pythia-70m": 0.989,
+    "eleutherai/pythia-1.4b": 0.825,
+    "eleutherai/pythia-6.9b": 0.831,
 }
 
 
@@ -35,15 +35,11 @@ def icl_shares(icl_loops: pd.DataFrame) -> pd.DataFrame:
     return shares.assign(pair_share=[(icl[measure] * icl.pairs).sum() / pairs for measure in measures])
 
 
-def paper_comparison(shares: pd.DataFrame, icl: pd.DataFrame, model_name: str) -> pd.DataFrame:
-    """Set both readings of "repeats" beside the paper's Table 2, where it has this model."""
-    natural_share = {name.lower(): share for name, share in _PAPER_SHARES.items()}.get(model_name.lower())
-    both = pd.concat(
-        [
-            shares.assign(condition="natural", paper=natural_share or float("nan")),
-            icl.drop(columns="pair_share").assign(condition="icl", paper=1.0 if natural_share else float("nan")),
-        ]
-    )
+def paper_comparison(shares: pd.DataFrame, icl: pd.DataFrame, model_name: str, revision: str | None) -> pd.DataFrame:
+    """Set both readings of "repeats" beside the paper's Table 2, which has three fully trained models."""
+    published = _PAPER_SHARES.get(model_name.lower()) if revision in (None, "main") else None
+    natural = shares.assign(condition="natural", pair_share=shares.share, paper=published or float("nan"))
+    both = pd.concat([natural, icl.assign(condition="icl", paper=1.0 if published else float("nan"))])
     return both[both.measure.isin(["cycle", "not_no_cycle"])].reset_index(drop=True)
 
 

@@ -18,7 +18,7 @@ def sample_findings(pairs: pd.DataFrame, confidence: pd.DataFrame) -> Block:
     if units < LEAST_UNITS:
         return findings(
             f"Only {sample} could be measured. Intervals and tests need {LEAST_UNITS} units, "
-            "so these curves describe single examples. Use more prompts."
+            "so the curves are only examples. Use more prompts."
         )
     unfit = len(pairs) - confidence.pair.nunique()
     return note(f"This page measures {sample}.", f"Pairs too long for the model’s context: {unfit}." if unfit else "")
@@ -42,28 +42,23 @@ def control_findings(differences: pd.DataFrame) -> Block:
     plain = _point(differences, "copies_in_context", 1)
     prefixed = _point(differences, "copies_in_context", 1, "icl_prefixed")
     if prefixed is None:
-        return note("The control needs a pair, two cycles, and a second document to take its text from.")
+        return note("The control needs a pair, two cycles, and other documents to take its text from.")
     return findings(
         f"When unrelated text as long as Natural’s stands before ICL, the gap at one copy each is {_size(prefixed)}, "
-        f"against {with_interval(plain.mean, plain.low, plain.high, '+.3f')} without it."
+        f"against {_size(plain)} without it."
     )
 
 
 def growth_findings(growth: pd.DataFrame) -> Block:
-    if growth.empty or growth.last_cycle.iloc[0] == 0:
+    if growth.empty:
         return note("Measuring growth takes two cycles, and a pair that reaches the last.")
-    changes = {
-        (row.condition, row.measure): with_interval(row.mean, row.low, row.high, "+.2f") for row in growth.itertuples()
-    }
-    natural, icl = (
-        f"{CONDITION_STYLES[name].label}’s probability changes by {changes[name, 'probability']} "
-        f"and its entropy by {changes[name, 'entropy']} nats"
-        for name in ("natural", "icl")
-    )
-    first = growth.iloc[0]
-    return findings(
-        f"From cycle 0 to {first.last_cycle}, in the fixed cohort of {counted(first.n, 'pair')}, {natural}; {icl}."
-    )
+    spans = {"cycle": "From cycle {} to {}", "copies_in_context": "At equal copies, from {} to {}"}
+    sentences = [f"The fixed cohort has {counted(growth.n.max(), 'pair')}."]
+    for alignment, rows in growth[growth.measure == "probability"].groupby("alignment", sort=False):
+        change = {row.condition: with_interval(row.mean, row.low, row.high, "+.2f") for row in rows.itertuples()}
+        span = spans[alignment].format(rows.first_step.iloc[0], rows.last_step.iloc[0])
+        sentences.append(f"{span}, probability changes by {change['natural']} in Natural and {change['icl']} in ICL.")
+    return findings(" ".join(sentences))
 
 
 def overlap_findings(high: pd.DataFrame, low: pd.DataFrame) -> Block:

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from ..figures.theme import CONDITION_STYLES, SHARE_LABELS
+from ..figures.theme import CONDITION_STYLES, SHARE_LABELS, percent
 from ..measures.intervals import Estimate
 from .display import Block, findings, note, table
 from .wording import counted, share, source, with_interval
@@ -40,16 +40,11 @@ def rate_findings(shares: pd.DataFrame, icl: pd.DataFrame) -> Block:
     )
 
 
-def icl_note(pairs: pd.DataFrame, icl_loops: pd.DataFrame, icl: pd.DataFrame) -> Block:
-    twins, measured = _by_measure(icl), int(icl_loops.pairs.sum())
-    by_pair = (
-        f"Counting each of the {counted(measured, 'pair')} instead, as the paper does, "
-        f"{twins['cycle'].pair_share:.1%} lead to a cycle and {twins['same_cycle'].pair_share:.1%} to the same one."
-    )
-    left_out = f"ICL prompts too long for the model’s context, and left out: {len(pairs) - measured}."
+def icl_note(pairs: pd.DataFrame, icl_loops: pd.DataFrame) -> Block:
+    measured = int(icl_loops.pairs.sum())
     return note(
-        by_pair if measured else "There are no ICL prompts to continue.",
-        left_out if measured < len(pairs) else "",
+        f"Pairs with the same ICL prompt count once: {counted(measured, 'pair')} gave {len(icl_loops):,}.",
+        f"Left out as too long for the context: {len(pairs) - measured:,}." if measured < len(pairs) else "",
     )
 
 
@@ -58,9 +53,10 @@ def paper_table(comparison: pd.DataFrame) -> Block:
         {
             "Prompts": CONDITION_STYLES[row.condition].label,
             "Counted as repeating": SHARE_LABELS[row.measure],
-            "n": row.n,
-            "This run (95% interval)": share(row),
-            "The paper, on MiniPile": "not for this model" if pd.isna(row.paper) else f"{row.paper:.1%}",
+            "Distinct prompts": f"{row.count:,} of {row.n:,}",
+            "Share (95% interval)": share(row),
+            "With duplicates": percent(row.pair_share) if row.n else "–",
+            "The paper": "not for this model" if pd.isna(row.paper) else percent(row.paper),
         }
         for row in comparison.itertuples()
     ]

@@ -13,12 +13,12 @@ from .wording import counted
 
 _COPIES_SHOWN = 4
 _STYLES = {
-    "prompt": "background:#dfe4ea;color:#111;font-weight:600",
+    "prompt": "background:#d3dbe4;color:#111",
     "lead-in": "",
     "odd copy": "background:#ffd3a3;color:#111",
     "even copy": "background:#fff0dd;color:#111",
 }
-_CONTROLS = {code: 0x2400 + code for code in range(32)} | {ord("\n"): ord("↵"), ord("\t"): ord("⇥")}
+_CONTROLS = {code: repr(chr(code))[1:-1] for code in range(32)} | {ord("\n"): "↵", ord("\t"): "→"}
 
 
 def units_table(units: pd.DataFrame, vocabulary: Vocabulary) -> Block:

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from ..figures.theme import percent
 from ..text.corpus import BUILT_IN
 
 
@@ -23,13 +24,15 @@ def with_interval(value: float, low: float, high: float, style: str) -> str:
 
 
 def share(row: Any) -> str:
-    return "–" if row.n == 0 else with_interval(row.share, row.low, row.high, ".1%")
+    return "–" if row.n == 0 else f"{percent(row.share)} ({percent(row.low)} to {percent(row.high)})"
 
 
 def source(run: dict[str, Any]) -> str:
     """Name the model and the corpus, for a caption."""
-    model, corpus = run["settings"]["model"], run["settings"]["corpus"]
-    return f"{PurePath(model).name} on {'the built-in corpus' if corpus == BUILT_IN else PurePath(corpus).name}"
+    settings = run["settings"]
+    model = PurePath(settings["model"]).name + (f" at {settings['revision']}" if settings["revision"] else "")
+    corpus = "the built-in corpus" if settings["corpus"] == BUILT_IN else PurePath(settings["corpus"]).name
+    return f"{model} on {corpus}"
 
 
 def caveats(run: dict[str, Any]) -> list[str]:
@@ -41,6 +44,8 @@ def caveats(run: dict[str, Any]) -> list[str]:
         sentences.append(
             f"The corpus has only {counted(drawn, 'distinct prompt')}, of the {settings['prompts']:,} asked for."
         )
+    if (settings["prompt_characters"], settings["max_new_tokens"]) != (50, 300):
+        sentences.append("The paper used prompts of 50 characters and 300 new tokens; this run does not.")
     if settings["dtype"] != "float32":
         sentences.append(f"In {settings['dtype']}, a continuation can depend on the batch that it ran in.")
     if settings["corpus"] == BUILT_IN:
@@ -49,5 +54,5 @@ def caveats(run: dict[str, Any]) -> list[str]:
             "Project (Peters and Woolley). The paper used MiniPile, and loops depend on the text."
         )
     elif settings["corpus"].lower() != "jeankaddour/minipile":
-        sentences.append("The paper drew its prompts from MiniPile, and loops depend on the text.")
+        sentences.append("The paper drew its prompts from MiniPile, not from this corpus; loops depend on the text.")
     return sentences

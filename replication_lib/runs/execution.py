@@ -59,6 +59,8 @@ def run_notebooks(settings: Settings, out: str | Path, only: Sequence[str] | Non
             _say(f"[{number}/{len(selected)}] {name}")
             started = time.monotonic()
             executed = _execute(paths[name], {**settings.model_dump(), "out": str(folder.path)})
+            if not folder.describes(run):  # the notebook read its inputs afresh
+                raise InputError("The model or the corpus changed while the run was under way. Run again.")
             folder.write(run, f"notebooks/{name}.ipynb", nbformat.writes(executed).encode())
             _publish(folder, run, list(paths))
             _say(f"  Done in {time.monotonic() - started:.0f} s: {index.with_name(f'{name}.html')}")

@@ -32,7 +32,7 @@ class RunFolder:
     """Shards are named after all that determines them, so they never go stale.
 
     Outputs (tables, notebooks, pages) belong to the run that the manifest describes.
-    The first write for another run removes them.
+    The first write for another run removes them, or moves them to edited/ if the user has changed them.
     """
 
     def __init__(self, path: str | Path) -> None:
@@ -65,7 +65,7 @@ class RunFolder:
             lock.release()
 
     def shard_name(self, stage: str, determinants: Any) -> str:
-        key = hashlib.sha256(json.dumps(determinants, sort_keys=True).encode()).hexdigest()[:32]
+        key = _digest(json.dumps(determinants, sort_keys=True).encode())
         return f"shards/{stage}/{key}.parquet"
 
     def read_table(self, name: str) -> pd.DataFrame | None:
@@ -80,32 +80,44 @@ class RunFolder:
             table[column] = pd.Series(lists, dtype=object)
         return table
 
+    def describes(self, run: dict[str, Any]) -> bool:
+        return self._manifest().get("run") == run
+
     def read_output(self, run: dict[str, Any], name: str) -> bytes | None:
-        """Return an output only if it was written for `run`."""
-        manifest = self._manifest()
-        current = manifest.get("run") == run and name in manifest["outputs"]
-        return (self.path / name).read_bytes() if current and (self.path / name).is_file() else None
+        """Return an output only if it was written for `run`, and is as it was written."""
+        path = self.path / name
+        content = path.read_bytes() if self.describes(run) and path.is_file() else None
+        return content if content and _digest(content) == self._manifest()["outputs"].get(name) else None
 
     def write(self, run: dict[str, Any], name: str, content: bytes | pd.DataFrame) -> None:
         if isinstance(content, pd.DataFrame):
             content = content.to_parquet(index=False, write_page_checksum=True)
         # The content is on disk before anything is removed, so a full disk costs nothing old.
         with self.locked(), self._explaining_disk_errors(), self._staged(content) as publish:
-            self._record(run, name)
+            self._record(run, {} if name.startswith("shards/") else {name: _digest(content)})
             publish(name)
 
-    def _record(self, run: dict[str, Any], name: str) -> None:
+    def _record(self, run: dict[str, Any], written: dict[str, str]) -> None:
+        """Enter new outputs in the manifest, and clear away those that they replace or outdate."""
         old = self._manifest()
-        listed: list[str] = old.get("outputs", [])
-        kept = listed if old.get("run") == run else []
-        outputs = kept if name.startswith("shards/") else sorted({*kept, name})
-        new = {"application": _APPLICATION, "format_version": FORMAT_VERSION, "run": run, "outputs": outputs}
-        if new != old:
-            with self._staged(json.dumps(new, indent=2).encode()) as publish:
-                for output in set(listed) - set(kept):
-                    if (self.path / output).parent in [self.path / folder for folder in _SUBFOLDERS]:
-                        (self.path / output).unlink(missing_ok=True)
-                publish(_MANIFEST)
+        listed: dict[str, str] = old.get("outputs", {})
+        kept = {name: listed[name] for name in listed.keys() - written.keys()} if self.describes(run) else {}
+        new = {"application": _APPLICATION, "format_version": FORMAT_VERSION, "run": run, "outputs": kept | written}
+        with self._staged(json.dumps(new, indent=2, sort_keys=True).encode()) as publish:
+            for name in (listed.keys() | written.keys()) - kept.keys():
+                self._remove(name, listed.get(name))
+            publish(_MANIFEST)
+
+    def _remove(self, name: str, digest_as_written: str | None) -> None:
+        path = self.path / name
+        if not path.is_file() or path.parent not in [self.path / folder for folder in _SUBFOLDERS]:
+            return
+        digest = _digest(path.read_bytes())
+        if digest == digest_as_written:
+            path.unlink()
+        else:  # the user changed it, so it cannot be computed again
+            (self.path / "edited").mkdir(exist_ok=True)
+            path.replace(self.path / "edited" / f"{path.stem}-{digest[:8]}{path.suffix}")
 
     @contextmanager
     def _staged(self, content: bytes) -> Iterator[Callable[[str], None]]:
@@ -155,3 +167,7 @@ class RunFolder:
             raise InputError(
                 f"Cannot write to {self.path} ({error.strerror}). Choose another folder with --out."
             ) from error
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]

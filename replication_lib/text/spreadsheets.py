@@ -11,7 +11,7 @@ from ..errors import InputError
 from .columns import find_column, matching_columns
 
 _SEPARATORS = ",;\t|"
-_HEADER_WITHIN_ROWS = 20
+_HEADER_WITHIN_ROWS = 50
 
 
 class _Layout(NamedTuple):
@@ -22,39 +22,39 @@ class _Layout(NamedTuple):
 
 def spreadsheet_documents(file: TextIO, column: str, path: Path) -> Iterator[str]:
     csv.field_size_limit(2**31 - 1)  # the default is shorter than many documents
-    layouts = _layouts(file, column)
-    if not layouts:
+    headers = sorted(_possible_headers(file), key=lambda layout: (layout.header_line, -len(layout.header)))
+    if not headers:
         return
-    if len(layouts[0].header) == 1:
+    named = [layout for layout in headers if matching_columns(layout.header, column)]
+    layout = (named or headers)[0]  # a header that lacks the column goes on to be quoted in the error
+    if named and len(layout.header) == 1:
         # A lone column does not show its separator: take one that splits no row.
-        layouts = [layout for layout in layouts if _fits(file, layout, column, path)] or layouts
-    yield from _documents(file, layouts[0], column, path)
+        fitting = [other for other in named if _fits(file, other, column, path)]
+        if lower := [other.header_line for other in fitting if other.header_line > layout.header_line]:
+            raise InputError(
+                f"The header of {path} could be line {layout.header_line} or line {lower[0]}. "
+                "Remove the title above the header, or put quotes around each text."
+            )
+        layout = (fitting or named)[0]
+    yield from _documents(file, layout, column, path)
 
 
-def _layouts(file: TextIO, column: str) -> list[_Layout]:
-    """List the rows that could be the header, under each separator, the widest first."""
-    rows = []
+def _possible_headers(file: TextIO) -> Iterator[_Layout]:
+    """Yield the early rows, under each separator, that fill more cells than any title above them."""
     for separator in _SEPARATORS:
         file.seek(0)
         reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
-        filled = (row for row in reader if "".join(row).strip())
-        rows += [_Layout(separator, row, reader.line_num) for row in islice(filled, _HEADER_WITHIN_ROWS)]
-    named = [layout for layout in rows if matching_columns(layout.header, column)]
-    # With no such row, the first one goes on to be quoted in the error.
-    candidates = named or [layout for layout in rows if layout.header_line == rows[0].header_line]
-    widest = max((len(layout.header) for layout in candidates), default=0)
-    firsts: dict[str, _Layout] = {}
-    for layout in candidates:
-        if len(layout.header) == widest:
-            firsts.setdefault(layout.separator, layout)
-    return list(firsts.values())
+        widest = 0
+        for row in islice(reader, _HEADER_WITHIN_ROWS):
+            filled = sum(bool(cell.strip()) for cell in row)
+            if filled > widest:
+                widest = filled
+                yield _Layout(separator, row, reader.line_num)
 
 
 def _fits(file: TextIO, layout: _Layout, column: str, path: Path) -> bool:
     with suppress(InputError):
-        for _ in _documents(file, layout, column, path):
-            pass
-        return True
+        return sum(1 for _ in _documents(file, layout, column, path)) > 0
     return False
 
 
@@ -72,11 +72,11 @@ def _documents(file: TextIO, layout: _Layout, column: str, path: Path) -> Iterat
     try:
         for row in reader:
             if "".join(row).strip(_SEPARATORS + " " if width == 1 else None) and row != layout.header:
-                overflows = len(row) > 1 if width == 1 else "".join(row[width:]).strip()
+                overflows = len(row) > 1 if width == 1 else "".join(row[named_width:]).strip()
                 if overflows or len(row) < named_width:
                     raise InputError(
-                        f"Line {line} of {path} has {len(row)} cells, and the header has {width}. Put quotes "
-                        "around a text that holds a separator or a line break, and remove notes below the table."
+                        f"Line {line} of {path} does not fit the header (cells: {len(row)}, columns: {named_width}). "
+                        "Quote any text that holds a separator or a line break, and remove notes below the table."
                     )
                 yield row[place]
             line = layout.header_line + reader.line_num + 1
