@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
 PYTHIA = "EleutherAI/pythia-14m"
 GPT2 = "distilbert/distilgpt2"
-SCRIPT_PROMPT = "<script>pwn()</script> $a$ x y x y x y x y x y x y"
+SCRIPT_PROMPT = "<script>pwn()</script> $a$ is the best of the best"
 
 PROMPTS = [
     "The committee met on Tuesday to discuss the",

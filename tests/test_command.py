@@ -19,6 +19,8 @@ from replication_lib.cli import main
 from replication_lib.runs.execution import notebook_paths
 from replication_lib.runs.settings import Settings, resolve_settings
 
+pytestmark = pytest.mark.xdist_group("runs")  # one worker makes the runs that these tests share
+
 NAN = re.compile(r"\bnan\b", re.IGNORECASE)
 
 

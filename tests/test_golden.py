@@ -6,6 +6,8 @@ import pytest
 import replication_lib as rl
 from replication_lib.measures.curves import differences, split_by_overlap
 
+pytestmark = pytest.mark.xdist_group("golden")
+
 
 @pytest.fixture(scope="module")
 def pythia_70m(golden):
@@ -40,10 +42,15 @@ def test_probability_and_entropy_match_for_every_generated_copy(golden, measured
             assert list(ours.entropy) == pytest.approx(expected[condition]["entropy"][:copies], abs=0.02)
 
 
-def test_the_alignment_reverses_the_sign(measured):
+def test_the_alignment_reverses_the_sign(golden, measured):
     gaps = differences(measured).set_index(["alignment", "step", "measure", "condition"])["mean"]
-    assert gaps["cycle", 0, "probability", "icl"] == pytest.approx(-0.08, abs=0.006)
-    assert gaps["copies_in_context", 1, "probability", "icl"] == pytest.approx(0.15, abs=0.006)
+    natural, icl = (
+        pd.DataFrame(row[condition]["probability"] for row in golden if condition in row).mean()
+        for condition in ("natural", "icl")
+    )
+    assert natural[0] - icl[0] < 0 < natural[1] - icl[0]
+    assert gaps["cycle", 0, "probability", "icl"] == pytest.approx(natural[0] - icl[0], abs=0.001)
+    assert gaps["copies_in_context", 1, "probability", "icl"] == pytest.approx(natural[1] - icl[0], abs=0.001)
 
 
 def test_prior_overlap_splits_the_first_copy(measured):

@@ -11,6 +11,8 @@ from playwright.sync_api import sync_playwright
 
 from replication_lib.report.marked_text import marked_examples
 
+pytestmark = pytest.mark.xdist_group("runs")  # one worker makes the runs that these tests share
+
 PLOTS = {"01_loops": 2, "02_confidence": 5}
 
 

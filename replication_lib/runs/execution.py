@@ -76,6 +76,7 @@ def _execute(path: Path, parameters: dict[str, Any]) -> NotebookNode:
             parameters,
             kernel_name="python3",
             kernel_manager_class=_OwnKernel,
+            shutdown_kernel="immediate",  # a graceful one prints a traceback after Ctrl-C
             progress_bar=False,
         )
     except papermill.PapermillExecutionError as error:
