@@ -40,6 +40,7 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Advance]:
     token = _current.set(advance)
     try:
         yield advance
+        bar.n = total  # or a hair under it
     finally:
         _current.reset(token)
         bar.close()

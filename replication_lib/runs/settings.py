@@ -47,7 +47,7 @@ class Settings(BaseModel):
     max_new_tokens: Whole = Field(300, ge=1, description="the most tokens to generate from a prompt")
     cycles: Whole = Field(10, ge=1, description="how many cycles to measure")
     seed: Whole = Field(0, ge=0, description="seeds the draw of prompts, the control's text and the intervals")
-    shard_size: Whole = Field(64, ge=1, description="how many prompts to finish between saves")
+    shard_size: Whole = Field(128, ge=1, description="how many prompts to finish between saves")
 
 
 def resolve_settings(given: Mapping[str, Any]) -> Settings:
