@@ -1,6 +1,7 @@
 """The `repetition-lab` command."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
@@ -11,8 +12,8 @@ _SETTING_FLAGS = {name: "--" + name.replace("_", "-") for name in Settings.model
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = _parser()
-    options, unknown = parser.parse_known_args(arguments)
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # its retry log would bury our own message
+    options, unknown = _parser().parse_known_args(arguments)
     try:
         if unknown:
             raise unknown_name("option", unknown[0].split("=")[0], [*_SETTING_FLAGS.values(), "--out", "--only"])

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 from numbers import Integral
+from textwrap import shorten
 
 
 class InputError(ValueError):
@@ -22,7 +23,8 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
 
 def first_line(error: BaseException) -> str:
     """Return the gist of a library's error, to quote in one of ours."""
-    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+    line = (str(error).strip() or type(error).__name__).splitlines()[0]
+    return shorten(line, 200, placeholder=" …").rstrip(".")
 
 
 def require_count(name: str, value: object) -> None:

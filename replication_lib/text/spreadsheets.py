@@ -1,6 +1,7 @@
 """Read the text column of a CSV or TSV file, as spreadsheets and people save them."""
 
 import csv
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -25,12 +26,19 @@ def spreadsheet_documents(file: TextIO, column: str, path: Path) -> Iterator[str
     headers = sorted(_possible_headers(file), key=lambda layout: (layout.header_line, -len(layout.header)))
     if not headers:
         return
-    named = [layout for layout in headers if matching_columns(layout.header, column)]
+    # Under a wrong separator every row looks like a lone cell, so one counts only if all of them agree.
+    votes = Counter(layout.header_line for layout in headers)
+    named = [
+        layout
+        for layout in headers
+        if matching_columns(layout.header, column)
+        and (len(layout.header) > 1 or votes[layout.header_line] == len(_SEPARATORS))
+    ]
     layout = (named or headers)[0]  # a header that lacks the column goes on to be quoted in the error
     if named and len(layout.header) == 1:
         # A lone column does not show its separator: take one that splits no row.
         fitting = [other for other in named if _fits(file, other, column, path)]
-        if lower := [other.header_line for other in fitting if other.header_line > layout.header_line]:
+        if lower := [other.header_line for other in fitting if len(other.header) > 1]:
             raise InputError(
                 f"The header of {path} could be line {layout.header_line} or line {lower[0]}. "
                 "Remove the title above the header, or put quotes around each text."
@@ -40,14 +48,14 @@ def spreadsheet_documents(file: TextIO, column: str, path: Path) -> Iterator[str
 
 
 def _possible_headers(file: TextIO) -> Iterator[_Layout]:
-    """Yield the early rows, under each separator, that fill more cells than any title above them."""
+    """Yield the early rows, under each separator, that could have only titles above them."""
     for separator in _SEPARATORS:
         file.seek(0)
         reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
         widest = 0
         for row in islice(reader, _HEADER_WITHIN_ROWS):
             filled = sum(bool(cell.strip()) for cell in row)
-            if filled > widest:
+            if filled > widest or filled == widest == 1:
                 widest = filled
                 yield _Layout(separator, row, reader.line_num)
 
