@@ -13,9 +13,10 @@ _current: ContextVar[Advance | None] = ContextVar("progress", default=None)
 
 
 @contextmanager
-def progress(label: str, total: int, done: int = 0) -> Iterator[Advance]:
+def progress(label: str, total: int, done: int = 0, delay: float = 1) -> Iterator[Advance]:
     """Yield a function that reports finished rows, or fractions of rows.
 
+    The bar appears after `delay` seconds.
     Inside another bar it advances that one, so that a stage cut into shards shows a single bar.
     """
     if outer := _current.get():
@@ -28,7 +29,7 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Advance]:
         # A kernel copies its real stderr to both the cell and the terminal; sys.stderr reaches only the cell.
         file=sys.__stderr__,
         bar_format="  {desc}: {percentage:3.0f}%|{bar:20}| {elapsed} spent, {remaining} left",
-        delay=1,
+        delay=delay,
         mininterval=1,
         miniters=0,
         smoothing=0,

@@ -1,1 +1,1 @@
-"""The one decoder. It knows only token ids, and is private so that it can be rebuilt."""
+"""The one decoder. It works on token ids, and nothing in it is exported."""

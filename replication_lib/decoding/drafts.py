@@ -1,4 +1,4 @@
-"""A loop predicts its own future."""
+"""Guess a repeating row's next tokens from its earlier ones."""
 
 from collections.abc import Sequence
 

@@ -45,7 +45,7 @@ def differences_figure(differences: pd.DataFrame, source: str) -> go.Figure:
 
 
 def _cautions(table: pd.DataFrame) -> str:
-    selection = "Natural’s tokens were selected for being the argmax in Natural’s context, which favours it."
+    selection = "The comparison favours Natural, whose own argmax choices selected these tokens."
     uneven = table.groupby(["alignment", "step"]).n.nunique().gt(1).any()
     return selection + (" The control has fewer pairs: the corpus ran out of unrelated text." if uneven else "")
 

@@ -21,7 +21,7 @@ class Classification(NamedTuple):
 
 
 def find_cycle(tokens: Sequence[int]) -> Cycle | None:
-    """Return the cycle of two or more copies that `tokens` ends in: earliest onset, then shortest period.
+    """Find the longest ending made of two or more copies of a unit; of equally long ones, the shortest unit.
 
     >>> find_cycle([7, 3, 4, 3, 4, 3])
     Cycle(onset=1, period=2)

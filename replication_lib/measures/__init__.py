@@ -1,1 +1,1 @@
-"""Measures return tidy DataFrames, and never plot or write."""
+"""Numbers, as tables. Drawing and storing them happen elsewhere."""

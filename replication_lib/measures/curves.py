@@ -41,7 +41,7 @@ def differences(confidence: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
 
 
 def fixed_cohort(confidence: pd.DataFrame, cycles: int) -> pd.DataFrame:
-    """Keep the pairs that reach the last cycle, so that a changing sample cannot pass for a trend."""
+    """Keep only pairs measured at every cycle: long units dropping out would otherwise bend the curve."""
     return confidence[confidence.pair.isin(confidence.pair[confidence.cycle == cycles - 1])]
 
 

@@ -137,7 +137,8 @@ class Run:
             missing = {name: part for name, part in zip(names, parts, strict=True) if shards[name] is None}
             if missing:
                 _ = self.model  # load it first, or the wait would count towards the time remaining
-            with progress(label, len(inputs), done=len(inputs) - sum(map(len, missing.values()))):
+            left = sum(map(len, missing.values()))
+            with progress(label, len(inputs), done=len(inputs) - left, delay=0 if left else 1):
                 for name, part in missing.items():
                     shards[name] = compute(part)
                     self.folder.write(self.description, name, shards[name])
