@@ -11,6 +11,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import replication_lib as rl
+from replication_lib.decoding.choosers import greedy
 from replication_lib.models.model import LOGIT_ROWS, Model
 from replication_lib.text.prompts import draw_prompts
 
@@ -83,7 +84,7 @@ def teacher_force(model: Model, prompts: Rows, generated: Rows) -> None:
     for index, states in model.teacher_forced([a + b for a, b in zip(prompts, generated, strict=True)]):
         for chunk in states[len(prompts[index]) - 1 : -1].split(LOGIT_ROWS):
             if len(chunk):
-                model.logits(chunk).cpu().numpy().argmax(-1)
+                greedy(model.logits(chunk), [], [])
 
 
 def gaps_at_first_difference(model: Model, peer: Any, prompts: Rows, ours: Rows, theirs: Rows) -> list[float]:

@@ -1,7 +1,6 @@
 """Summarise `confidence`'s table by cycle, under both alignments of the conditions."""
 
 from collections.abc import Iterator
-from itertools import product
 
 import pandas as pd
 
@@ -48,15 +47,16 @@ def fixed_cohort(confidence: pd.DataFrame, cycles: int) -> pd.DataFrame:
 def growth(cohort: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
     """Return a fixed cohort's change within pairs, from the first step that all conditions share to the last."""
     rows = []
-    for alignment, (condition, group) in product(ALIGNMENTS, cohort.groupby("condition", sort=False)):
-        spans = cohort.groupby("condition")[alignment]
-        steps = spans.min().max(), spans.max().min()
+    conditions = cohort.groupby("condition", sort=False)
+    for alignment in ALIGNMENTS:
+        steps = conditions[alignment].min().max(), conditions[alignment].max().min()
         if steps[0] >= steps[1]:
             continue
-        first, last = (group[group[alignment] == step].set_index("pair") for step in steps)
-        for measure in MEASURES:
-            change = bootstrap_mean(last[measure] - first[measure], last.unit, seed)
-            rows.append((alignment, *steps, measure, condition, len(last), *change))
+        for condition, group in conditions:
+            first, last = (group[group[alignment] == step].set_index("pair") for step in steps)
+            for measure in MEASURES:
+                change = bootstrap_mean(last[measure] - first[measure], last.unit, seed)
+                rows.append((alignment, *steps, measure, condition, len(last), *change))
     columns = ["alignment", "first_step", "last_step", "measure", "condition", "n", "mean", "low", "high"]
     return pd.DataFrame(rows, columns=columns)
 
