@@ -10,6 +10,7 @@ from oracles import assert_greedy, decode_one_by_one, plain
 import replication_lib as rl
 from replication_lib.decoding.cache import KeyValueCache
 from replication_lib.decoding.decoder import decode
+from replication_lib.models import products
 
 LIMIT = 80
 
@@ -73,6 +74,24 @@ def test_a_loop_takes_far_fewer_passes_than_tokens(pythia, monkeypatch):
     (row,) = decode(pythia, [[7, 8]], 300, lambda logits, histories, keys: [int(ids[-2]) for ids in histories])
     assert row.generated == [7, 8] * 150
     assert len(passes) < 50
+
+
+def test_a_model_treated_as_large_still_chooses_as_plain_transformers(model, monkeypatch):
+    monkeypatch.setattr(products, "PACKED_BYTES", 0)
+    for loop in rl.generate(model, PROMPTS[:4], max_new_tokens=LIMIT).itertuples():
+        assert_greedy(model.name, loop.prompt_ids, loop.generated_ids, LIMIT)
+
+
+def test_a_large_model_makes_no_pass_for_a_short_draft_while_another_row_needs_steps(pythia, monkeypatch):
+    def first_row_loops(logits, histories, keys):
+        return [100 + step if key else int(ids[-2]) for ids, (key, step) in zip(histories, keys, strict=True)]
+
+    widths, feed = [], KeyValueCache.feed
+    monkeypatch.setattr(products, "PACKED_BYTES", 0)
+    monkeypatch.setattr(KeyValueCache, "feed", lambda *given: widths.append(len(given[-1][0])) or feed(*given))
+    rows = decode(pythia, [[7, 8], [9, 10]], 140, first_row_loops, keys=[0, 1])
+    assert generated(rows) == [[7, 8] * 70, list(range(100, 240))]
+    assert min(width for width in widths[1:] if width > 1) > 64
 
 
 def test_rows_can_fill_the_context_to_its_last_position(save_tiny_model):

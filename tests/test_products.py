@@ -18,9 +18,11 @@ def layouts(rows, columns):
     ]
 
 
+@pytest.mark.parametrize("packed_bytes", [products.PACKED_BYTES, 0])
 @pytest.mark.parametrize("rows", [1, 5])
 @torch.no_grad()
-def test_products_equal_torchs_however_the_tensors_lie_in_memory(rows):
+def test_products_equal_torchs_however_the_tensors_lie_in_memory(rows, packed_bytes, monkeypatch):
+    monkeypatch.setattr(products, "PACKED_BYTES", packed_bytes)
     torch.manual_seed(0)
     layer = torch.nn.Linear(12, 7)
     for left, right, biases in itertools.product(layouts(rows, 12), layouts(12, 7), layouts(2, 7)):

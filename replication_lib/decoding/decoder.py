@@ -9,7 +9,7 @@ import torch
 
 from ..models.memory import halving
 from ..models.model import LOGIT_ROWS, Model, similar_lengths
-from ..models.products import narrow_passes
+from ..models.products import is_large, narrow_passes
 from ..progress import progress
 from .cache import Cache, new_cache, rows_that_fit
 from .choosers import Chooser, greedy
@@ -17,6 +17,8 @@ from .drafts import propose
 
 # Drafts wait a few steps for each other, so that their passes are wide enough to be efficient.
 _STEPS_BETWEEN_DRAFTS = 4
+# Any pass reads all the weights. For a large model on a CPU, that takes longer than a shorter draft saves.
+_SHORTEST_LARGE_DRAFT = 64
 
 
 @dataclass
@@ -84,6 +86,7 @@ def finish(
     capacity = max(len(row.tokens) + row.remaining for row in waiting)
     batch_size = min(len(waiting), batch_size or rows_that_fit(model, capacity))
     cache = new_cache(model, batch_size, capacity)
+    shortest_draft = _SHORTEST_LARGE_DRAFT if model.device.type == "cpu" and is_large(model.bridge) else 1
     active: list[Row] = []  # a row's place in this list is its slot in the cache
     with narrow_passes(model.bridge), progress("Generating", sum(row.remaining for row in waiting)) as advance:
 
@@ -95,8 +98,7 @@ def finish(
 
         while active or waiting:
             if drafts:
-                for row in active:
-                    row.draft = propose(row.tokens, row.remaining - 1)
+                _draft(active, shortest_draft)
             active += [waiting.popleft() for _ in range(min(len(waiting), batch_size - len(active)))]
             twins = _twins(active)
             wide = [slot for slot, row in enumerate(active) if len(row.pending) > 1 and slot not in twins]
@@ -110,6 +112,14 @@ def finish(
                 if active:
                     run(range(len(active)))
                     _drop_finished(active, cache)
+
+
+def _draft(active: list[Row], shortest: int) -> None:
+    """Keep short drafts only if every row has one: then they replace steps, and are no extra pass."""
+    drafts = [propose(row.tokens, row.remaining - 1) for row in active]
+    unanimous = all(drafts)
+    for row, draft in zip(active, drafts, strict=True):
+        row.draft = draft if unanimous or len(draft) >= shortest else []
 
 
 def _twins(active: list[Row]) -> dict[int, int]:

@@ -1,6 +1,6 @@
 """Matrix products through oneDNN, which on the AMD processors tried is up to four times as fast as torch's default."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-# A packed weight is a second copy. Large matrices gain little from it, so large models go without.
+# A packed weight is a second copy, so large models go without. `streamed_product` gains them nearly as much.
 PACKED_BYTES = 2**30
+_STREAMED_ROWS = range(2, 129)
 
 _packed: ContextVar[dict[nn.Module, Tensor] | None] = ContextVar("packed", default=None)
 
@@ -41,21 +42,31 @@ def product(layer: Any, inputs: Tensor) -> Tensor:
     return _linear(inputs, packed[layer], layer.bias)
 
 
+def streamed_product(layer: Any, inputs: Tensor) -> Tensor:
+    """Multiply few rows with the operands swapped, so that oneDNN rearranges the rows and reads the weight in place."""
+    rows = inputs.reshape(-1, inputs.shape[-1])
+    weight = layer.weight if isinstance(layer, nn.Linear) else layer.weight.T
+    if not (suits_onednn(inputs) and weight.is_contiguous() and len(rows) in _STREAMED_ROWS):
+        return product(layer, inputs)
+    outputs = _linear(weight, rows.contiguous(), None).T.contiguous().view(*inputs.shape[:-1], -1)
+    return outputs if layer.bias is None else outputs.add_(layer.bias)
+
+
 def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     bias = None if bias is None else bias.contiguous()  # the operator ignores its strides
     return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
 
 
 @contextmanager
-def fast_layers(network: nn.Module) -> Iterator[None]:
-    """Send a model's linear layers through `product`."""
+def fast_layers(network: nn.Module, multiply: Callable[[Any, Tensor], Tensor] = product) -> Iterator[None]:
+    """Send a model's linear layers through `multiply`."""
     from transformers.pytorch_utils import Conv1D
 
     layers = [
         layer for layer in network.modules() if type(layer) in (nn.Linear, Conv1D) and "forward" not in vars(layer)
     ]
     for layer in layers:
-        vars(layer)["forward"] = partial(product, layer)
+        vars(layer)["forward"] = partial(multiply, layer)
     try:
         yield
     finally:
@@ -63,14 +74,19 @@ def fast_layers(network: nn.Module) -> Iterator[None]:
             del vars(layer)["forward"]
 
 
+def is_large(network: nn.Module) -> bool:
+    return sum(weight.nbytes for weight in network.parameters()) > PACKED_BYTES
+
+
 @contextmanager
 def narrow_passes(network: nn.Module) -> Iterator[None]:
     """Pack the weights too, which pays over many passes of few rows. They last only this long, so none goes stale."""
     outer = _packed.get()
     outer = {} if outer is None else outer
-    token = _packed.set(outer if sum(weight.nbytes for weight in network.parameters()) <= PACKED_BYTES else None)
+    large = is_large(network)
+    token = _packed.set(None if large else outer)
     try:
-        with fast_layers(network):
+        with fast_layers(network, streamed_product if large else product):
             yield
     finally:
         _packed.reset(token)
