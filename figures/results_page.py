@@ -1,4 +1,4 @@
-"""Fill the tables of docs/results.md. Each stands between `<!-- KIND of FOLDER -->` and `<!-- end -->`."""
+"""Fill the tables of docs/results.md. Each stands between `<!-- KIND of FOLDER,… -->` and `<!-- end -->`."""
 
 import re
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from replication_lib.figures.theme import CONDITION_STYLES
 from replication_lib.heads.readings import COMPARED
 from replication_lib.measures.ranking import ranked
 from replication_lib.report.contest import unbeaten_table
+from replication_lib.report.heads import named_table
 from replication_lib.report.toy import outcomes_table
 from replication_lib.report.wording import share, with_interval
 
@@ -24,7 +25,12 @@ _LABELS = {condition: CONDITION_STYLES[condition].label for condition in COMPARE
 
 def results_page() -> str:
     def filled(place: re.Match[str]) -> str:
-        return f"{place[1]}\n{markdown_table(_TABLES[place[2]](StoredTables(HERE / place[3])))}\n\n"
+        runs = [StoredTables(HERE / name) for name in place[3].split(",")]
+        tables = [_TABLES[place[2]](run) for run in runs]
+        if len(runs) > 1:
+            names = [run.folder.name for run in runs]
+            tables = [pd.concat(tables, keys=names, names=["Model"]).reset_index("Model").fillna("–")]
+        return f"{place[1]}\n{markdown_table(tables[0])}\n\n"
 
     return _PLACE.sub(filled, RESULTS.read_text(encoding="utf-8"))
 
@@ -45,11 +51,11 @@ def _gaps(run: StoredTables) -> pd.DataFrame:
 
 
 def _heads(run: StoredTables) -> pd.DataFrame:
-    leaders = {
-        "contrast": _in_order(run.read("head_ranking")),
-        "contrast under the document lens": _in_order(run.read("head_ranking_document")),
-        "causal effect on held-out pairs, in nats": run.read("head_effect_leaders").rename(columns={"heads": "head"}),
-    }
+    rankings = {"contrast": "head_ranking", "contrast under the document lens": "head_ranking_document"}
+    leaders = {measure: _in_order(run.read(name)) for measure, name in rankings.items() if run.has(name)}
+    if run.has("head_effect_leaders"):
+        effects = run.read("head_effect_leaders").rename(columns={"heads": "head"})
+        leaders["causal effect on held-out pairs, in nats"] = effects
     rows = [
         {"Highest in": measure}
         | {
@@ -95,6 +101,7 @@ _TABLES: dict[str, Callable[[StoredTables], Any]] = {
     "rates": _rates,
     "gaps": _gaps,
     "heads": _heads,
+    "named": lambda run: named_table(run.read("head_ranking"), run.read("named_head_effect_means")).frame,
     "surfaces": _surfaces,
     "remedies": lambda run: unbeaten_table(run.read("remedy_scores"), run.read("remedy_standings")).frame,
     "toys": lambda run: outcomes_table(run.read("toy_outcomes").astype({"onset": "Int64"})).frame,

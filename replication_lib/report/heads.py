@@ -115,6 +115,20 @@ def heads_table(ranking: pd.DataFrame, scores: pd.DataFrame, quality: pd.DataFra
     return table(frame.reset_index(names="Head"), folded_as=f"Every head, over {window(ranking)}")
 
 
+def named_table(ranking: pd.DataFrame, effects: pd.DataFrame) -> Block:
+    """Set each named head's contrast beside what the model loses without it."""
+    rows: dict[str, dict[str, str]] = {heads: {} for heads in effects.heads}
+    for condition in COMPARED:
+        label = CONDITION_STYLES[condition].label
+        for row in ranked(ranking, condition).itertuples():
+            if row.head in rows:
+                rows[row.head][f"{label}: contrast"] = with_interval(row.mean, row.low, row.high, "+.3f")
+                rows[row.head][f"{label}: rank"] = str(row.rank)
+        for row in effects[effects.condition == condition].itertuples():
+            rows[row.heads][f"{label}: effect"] = with_interval(row.mean, row.low, row.high, "+.2f")
+    return table(pd.DataFrame.from_dict(rows, orient="index").fillna("–").reset_index(names="Heads"))
+
+
 def _with_contrast(row: Any) -> str:
     return f"{row.head} at {with_interval(row.mean, row.low, row.high, '+.3f')}"
 

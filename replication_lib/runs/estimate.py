@@ -64,7 +64,7 @@ class _PaperSections:
         self.token_bytes *= self.config.n_key_value_heads or self.config.n_heads
         self.prompts, self.heads = len(run.prompts), self.config.n_layers * self.config.n_heads
         self.lens_texts = min(self.settings.lens_prompts, max(0, len(run.draw.documents) - self.prompts))
-        self.pairs = _LOOPING * self.prompts
+        self.pairs, self.named_heads = _LOOPING * self.prompts, len(run.interventions.named_heads)
 
     def costs(self, names: Sequence[str]) -> dict[str, Cost]:
         sections = {
@@ -130,9 +130,14 @@ class _PaperSections:
 
     def _heads(self) -> Cost:
         chosen = self.settings.lens_positions
-        return _in_turn(
-            *(self._lens(kind == "document") for kind in ("prompt", "document") if chosen in (kind, "both"))
-        )
+        costs = [self._lens(kind == "document") for kind in ("prompt", "document") if chosen in (kind, "both")]
+        if self.named_heads:  # each alone, all together, and none
+            costs.append(self._passes(self._ablation_tokens(self.named_heads + 2), 0))
+        return _in_turn(*costs)
+
+    def _ablation_tokens(self, sets: int) -> float:
+        pairs = min(0.8 * self.pairs, self.settings.ablation_pairs)
+        return sets * pairs * (4 * _PERIOD + _LEAD_IN) + MEAN_DOCUMENTS * OPENING_TOKENS * 0.7
 
     def _top_p(self) -> Cost:
         settings = self.settings
@@ -149,7 +154,7 @@ class _PaperSections:
         size = set_size(Layout(self.config.n_layers, self.config.n_heads))
         singles, sets = min(self.heads, max(settings.ablated_heads, 4 * size)), 7 * (1 + settings.random_sets)
         human = sets * settings.human_documents * 110
-        tokens = (singles + sets) * pairs * (4 * _PERIOD + _LEAD_IN) + MEAN_DOCUMENTS * OPENING_TOKENS * 0.7 + human
+        tokens = self._ablation_tokens(singles + sets) + human
         remedies = len(contestants(settings.remedies)) + 1
         scored = remedies * entrants * settings.remedy_tokens
         return _in_turn(

@@ -26,6 +26,7 @@ class InterventionStages:
     def __init__(self, run: "Run") -> None:
         self._run = run
         self.mean_texts = list(run.draw.documents.values())[:MEAN_DOCUMENTS]
+        self.named_heads = PAPER_HEADS if run.settings.model.lower() == PAPER_MODEL else ()
 
     def sample(self, pairs: pd.DataFrame) -> pd.DataFrame:
         """Return the pairs to ablate on, one for each unit. Half are `held_out` from every choice of heads."""
@@ -60,9 +61,13 @@ class InterventionStages:
                 lambda: estimated_effects(run.model, choosing, self.means, readout),
             )
             heads = shortlist(estimates, count)
-            if run.settings.model.lower() == PAPER_MODEL:
-                heads = sorted({*heads, *PAPER_HEADS}, key=locate)
+            heads = sorted({*heads, *self.named_heads}, key=locate)
         return run.save("head_effects", self._effects("Ablating each head", heads, sample))
+
+    def named_effects(self, sample: pd.DataFrame) -> pd.DataFrame:
+        """Ablate the heads that the paper names, one at a time and then together."""
+        sets = [*self.named_heads, " ".join(self.named_heads)]
+        return self._run.save("named_head_effects", self._effects("Ablating the paper's heads", sets, sample))
 
     def set_effects(self, plan: pd.DataFrame, sample: pd.DataFrame) -> pd.DataFrame:
         """Ablate each set of a plan, on the held-out pairs."""

@@ -73,8 +73,10 @@ def _paper_evidence(run: StoredRun, alignment: str) -> Iterator[Source]:
         yield len(contrast), heads.contrast_evidence(contrast, alignment, seed)
     if (samples := _filled(run, "top_p_samples")) is not None:
         yield len(samples), loops.sampling_evidence(samples, alignment, seed)
-    if (effects := _filled(run, "head_effects")) is not None:
-        yield len(effects), heads.effect_evidence(effects, seed)
+    for name in ("head_effects", "named_head_effects"):
+        if (effects := _filled(run, name)) is not None:
+            yield effects.pair.nunique(), heads.effect_evidence(effects, seed)
+            break
 
 
 def _post_evidence(run: StoredRun, probe: str) -> Iterator[Source]:
