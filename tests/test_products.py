@@ -19,7 +19,7 @@ def layouts(rows, columns):
 
 
 @pytest.mark.parametrize("packed_bytes", [products.PACKED_BYTES, 0])
-@pytest.mark.parametrize("rows", [1, 5])
+@pytest.mark.parametrize("rows", [1, 5, 17])
 @torch.no_grad()
 def test_products_equal_torchs_however_the_tensors_lie_in_memory(rows, packed_bytes, monkeypatch):
     monkeypatch.setattr(products, "PACKED_BYTES", packed_bytes)

@@ -35,11 +35,24 @@ def product(layer: Any, inputs: Tensor) -> Tensor:
     if not suits_onednn(inputs):
         return type(layer).forward(layer, inputs)
     weight = layer.weight if isinstance(layer, nn.Linear) else layer.weight.T
+    rows = inputs.reshape(-1, inputs.shape[-1])
     if (packed := _packed.get()) is None:
-        return matmul(inputs, weight.T, layer.bias)
-    if layer not in packed:
-        packed[layer] = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 32)
-    return _linear(inputs, packed[layer], layer.bias)
+        outputs = matmul(_filled_out(rows), weight.T, layer.bias)
+    else:
+        if layer not in packed:
+            packed[layer] = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 32)
+        outputs = _linear(_filled_out(rows), packed[layer], layer.bias)
+    return outputs[: len(rows)].view(*inputs.shape[:-1], len(weight))
+
+
+def _filled_out(rows: Tensor) -> Tensor:
+    """Add at most an eighth, to one of few sizes: oneDNN compiles and keeps a kernel for each shape that it meets.
+
+    >>> [len(_filled_out(torch.ones(count, 1))) for count in (7, 17, 100, 128, 1000)]
+    [7, 18, 104, 128, 1024]
+    """
+    spare = -len(rows) % 2 ** max(0, len(rows).bit_length() - 4)
+    return nn.functional.pad(rows, (0, 0, 0, spare)) if spare else rows
 
 
 def streamed_product(layer: Any, inputs: Tensor) -> Tensor:
