@@ -75,7 +75,7 @@ def _paper_evidence(run: StoredRun, alignment: str) -> Iterator[Source]:
         yield len(samples), loops.sampling_evidence(samples, alignment, seed)
     for name in ("head_effects", "named_head_effects"):
         if (effects := _filled(run, name)) is not None:
-            yield effects.pair.nunique(), heads.effect_evidence(effects, seed)
+            yield effects.unit.nunique(), heads.effect_evidence(effects, seed)
             break
 
 
