@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import ROOT
 from made_up_runs import (
     confidence,
     contrast,
@@ -243,3 +244,14 @@ def test_another_model_method_or_corpus_only_extends_a_claim(departure):
 def test_of_two_runs_of_a_model_the_larger_counts():
     parts = judge([made_up_run("1.4b", icl(0.5, 100), label="small"), made_up_run("1.4b", icl(), label="large")])
     assert parts.query("claim == 'P2'").iloc[0][["run", "verdict"]].tolist() == ["large", "supported"]
+
+
+@pytest.mark.parametrize("claim", ["P5", "P6", "P11", "B1", "B3"])
+def test_plain_formulas_reach_the_same_verdicts(claim, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "figures")
+    from recheck import agrees, side_by_side
+
+    for case in CASES[claim]():
+        table = side_by_side(parts_of(case), case["1.4b"].get).query("claim == @claim")
+        assert agrees(table), table
+    assert not agrees(table.assign(value=table.value + 0.01)) and not agrees(table.assign(verdict="inconclusive"))

@@ -5,8 +5,10 @@ from statistics import mean
 
 import pandas as pd
 import pytest
+from helpers import ROOT
 
 import replication_lib as rl
+from replication_lib.runs.comparison import labelled_runs
 from replication_lib.runs.scorecard import judge, scored_runs
 
 pytestmark = pytest.mark.xdist_group("runs")  # one worker makes the runs that these tests share
@@ -32,6 +34,15 @@ def test_quantities_follow_from_the_stored_tables(smoke_run):
     assert {name: found[name] for name in expected} == pytest.approx(expected)
     assert max(cycle for _, _, cycle in rouge) < 2 and "icl lead" not in found  # P12 needs later cycles
     assert {row.verdict for row in rows("scorecard") if row.rule == "fixed"} == {"not tested"}
+
+
+def test_plain_formulas_agree_on_a_real_run(smoke_run, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "figures")
+    from recheck import agrees, side_by_side
+
+    (run,) = labelled_runs([smoke_run[0]])
+    table = side_by_side(judge([run]), run.table)
+    assert agrees(table) and {"P2", "P5", "B1"} <= set(table.claim), table
 
 
 def test_the_notebook_judges_stored_runs_and_clears_none(smoke_run, one_pair_run, tmp_path):
