@@ -11,6 +11,7 @@ from scorecard_page import markdown_table
 
 from replication_lib.figures.theme import CONDITION_STYLES
 from replication_lib.heads.readings import COMPARED
+from replication_lib.measures.causal import dissociation_verdict
 from replication_lib.measures.ranking import ranked
 from replication_lib.report.contest import unbeaten_table
 from replication_lib.report.heads import named_table
@@ -69,6 +70,12 @@ def _heads(run: StoredTables) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def _dissociation(run: StoredTables) -> pd.DataFrame:
+    tests = run.read("dissociation").query("against == 'other'")
+    leads = {f"In {_LABELS[row.condition]}": _estimate(row, "+.2f") for row in tests.itertuples()}
+    return pd.DataFrame([{"Held-out pairs": str(tests.n.min())} | leads | {"Verdict": dissociation_verdict(tests)}])
+
+
 def _surfaces(run: StoredTables) -> pd.DataFrame:
     surfaces = run.read("top_p_surfaces").query("alignment == 'cycle'")
     means = surfaces.set_index(["measure", "step", "condition", "top_p"])["mean"].sort_index()
@@ -102,6 +109,7 @@ _TABLES: dict[str, Callable[[StoredTables], Any]] = {
     "gaps": _gaps,
     "heads": _heads,
     "named": lambda run: named_table(run.read("head_ranking"), run.read("named_head_effect_means")).frame,
+    "dissociation": _dissociation,
     "surfaces": _surfaces,
     "remedies": lambda run: unbeaten_table(run.read("remedy_scores"), run.read("remedy_standings")).frame,
     "toys": lambda run: outcomes_table(run.read("toy_outcomes").astype({"onset": "Int64"})).frame,
