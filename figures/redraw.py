@@ -16,11 +16,10 @@ from replication_lib.runs.scorecard import run_evidence
 HERE = Path(__file__).parent
 
 
-def take_tables(run_folder: Path, name: str | None, without: list[str]) -> None:
+def take_tables(run_folder: Path, name: str | None) -> None:
     """Replace a folder here with the run's aggregate tables. Its others hold the corpus's text, and are left."""
     (run,) = labelled_runs([run_folder])
-    tables = {table: run.table(table) for table in TABLES if not table.startswith(tuple(without))}
-    tables["scorecard_evidence"] = run_evidence(run)
+    tables = {table: run.table(table) for table in TABLES} | {"scorecard_evidence": run_evidence(run)}
     if (pairs := run.table("pairs")) is not None:
         tables["lengths"] = pairs[["period", "onset"]].assign(unit=pd.factorize(pairs.unit)[0])
     settings = run.description["settings"]
@@ -50,8 +49,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--run", type=Path, metavar="DIR", help="a finished run on the Pile sample")
     parser.add_argument("--name", help="the folder for its tables; by default, its model's name")
-    parser.add_argument("--without", nargs="+", default=[], metavar="PREFIX", help="tables too small to publish")
     options = parser.parse_args()
     if options.run:
-        take_tables(options.run, options.name, options.without)
+        take_tables(options.run, options.name)
     redraw()
