@@ -70,7 +70,7 @@ def contrast(spread=0.005, **changes):
     for head, (natural, icl, natural_from, icl_from) in (heads | changes).items():
         for condition, level, start in [("natural", natural, natural_from), ("icl", icl, icl_from)]:
             values[(table["head"] == head) & (table.condition == condition) & (table.cycle >= start)] = level
-    return {"contrast_prompt": table.assign(contrast=noisy(values, spread))}
+    return {"contrast_prompt": table.assign(contrast=noisy(values, spread), bias_only_contrast=0.0)}
 
 
 def samples(pairs=60, top_p=0.8, repeats=1, mild=0.2, gain=0.3, lead=0.2, spread=0.01):

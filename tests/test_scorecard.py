@@ -24,6 +24,7 @@ from replication_lib.scorecard.claims import CLAIMS
 from replication_lib.scorecard.verdicts import verdicts
 
 ALIKE = {"L1H1": (0.9, 0.9, 1, 1)}
+NET = "contrast less the bias-only lens’s"
 
 
 def main(tables):
@@ -172,6 +173,23 @@ def test_the_papers_heads_are_reported_by_name_with_their_ablation():
     assert verdict(parts, "P6", "L4H4 by name") == "supported"
     assert verdict(parts, "P6", "removing L4H4 lowers the cycle token’s log-odds") == "contradicted"
     assert verdict(parts, "P6", "L9H9 by name") == "not tested"
+
+
+def shifted(tables, natural, icl):
+    table = tables["contrast_prompt"]
+    shift = np.where(table.condition == "natural", natural, icl)
+    return main({"contrast_prompt": table.assign(contrast=table.contrast + shift, bias_only_contrast=shift)})
+
+
+@pytest.mark.parametrize("claim", ["P6", "P7", "P8", "P9"])
+def test_the_net_rule_ignores_what_the_bias_only_lens_also_shows(claim):
+    found = [verdict(parts_of(shifted(case["1.4b"], 0.3, -0.3)), claim, NET) for case in CASES[claim]()]
+    assert found == ["supported", "inconclusive", *["contradicted"] * (len(found) - 2)]
+
+
+def test_a_shift_of_every_head_passes_for_diffuse_contrast_only_under_the_fixed_rule():
+    parts = parts_of(shifted(contrast(L1H0=(5, 0, 1, 1)), 0.3, -0.3))
+    assert (verdict(parts, "P8"), verdict(parts, "P8", NET)) == ("supported", "contradicted")
 
 
 def test_an_onset_that_never_came_is_late_but_has_no_upper_bound():

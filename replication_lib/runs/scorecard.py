@@ -71,6 +71,7 @@ def _paper_evidence(run: StoredRun, alignment: str) -> Iterator[Source]:
         yield len(confidence), loops.confidence_evidence(confidence, alignment, cycles, seed)
     if (contrast := _filled(run, "contrast_prompt")) is not None:
         yield len(contrast), heads.contrast_evidence(contrast, alignment, seed)
+        yield len(contrast), heads.net_contrast_evidence(contrast, alignment, seed)
     if (samples := _filled(run, "top_p_samples")) is not None:
         yield len(samples), loops.sampling_evidence(samples, alignment, seed)
     for name in ("head_effects", "named_head_effects"):

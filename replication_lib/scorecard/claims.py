@@ -1,11 +1,14 @@
 """The 19 claims and their rules. The rules were fixed before the reference runs: add one `beside`, and change none."""
 
+from dataclasses import replace
+
 import pandas as pd
 
 from .rules import Claim, Part, above, at_least, below, between
 
 SMALL, MAIN, LARGE, TOY = "pythia-70m", "pythia-1.4b", "pythia-6.9b", "toy models"
 ACTIVE = 0.05
+NET = "net"
 
 _CONDITIONS = {"natural": "Natural", "icl": "ICL"}
 _LOOP_SHARES = {SMALL: 0.989, MAIN: 0.825, LARGE: 0.831}
@@ -42,6 +45,11 @@ def _named(head: str, role: list[Part], *needed_in: str) -> dict[str, list[Part]
         Part(f"{_CONDITIONS[name]}: log-odds lost without it", f"{head} {name} effect", above(0)) for name in needed_in
     ]
     return {f"{head} by name": role, f"removing {head} lowers the cycle token’s log-odds": effects}
+
+
+def _with_net_rule(claim: Claim) -> Claim:
+    parts = [replace(part, quantity=f"{NET} {part.quantity}") for part in claim.parts]
+    return replace(claim, beside={"contrast less the bias-only lens’s": parts} | claim.beside)
 
 
 def _ratio(condition: str, region: pd.Interval) -> Part:
@@ -283,3 +291,4 @@ CLAIMS = [
         },
     ),
 ]
+CLAIMS = [_with_net_rule(claim) if claim.id in ("P6", "P7", "P8", "P9") else claim for claim in CLAIMS]

@@ -11,7 +11,7 @@ from ..heads.readings import COMPARED
 from ..measures.head_sets import SET_SHARE
 from ..measures.intervals import LEAST_UNITS, bootstrap_mean, percentile_interval, resampled_means
 from ..measures.ranking import RANKED_STEPS
-from .claims import ACTIVE
+from .claims import ACTIVE, NET
 from .evidence import Measured, paired_steps
 
 
@@ -26,6 +26,13 @@ def contrast_evidence(contrast: pd.DataFrame, alignment: str, seed: int) -> Iter
     yield from _concentration(halves)
     yield from _opposition(halves)
     yield from _agreement(halves)
+
+
+def net_contrast_evidence(contrast: pd.DataFrame, alignment: str, seed: int) -> Iterator[Measured]:
+    """A lens that reads nothing still prefers common tokens, which shifts every head of a condition alike."""
+    net = contrast.assign(contrast=contrast.contrast - contrast.bias_only_contrast)
+    for measured in contrast_evidence(net, alignment, seed):
+        yield measured._replace(quantity=f"{NET} {measured.quantity}")
 
 
 def effect_evidence(effects: pd.DataFrame, seed: int) -> Iterator[Measured]:
