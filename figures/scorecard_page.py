@@ -23,6 +23,9 @@ def scorecard_page() -> str:
         "# Scorecard",
         f"`make figures` writes this page from the tables of these runs: {folders}. They use {PILE}, so the "
         "paper's own corpus is not tested. [The method](claims.md) explains the verdicts. Brackets hold 95% intervals.",
+        "Read each verdict with its limits, which are in [the results](results.md). Above all, P6 to P9 rest on "
+        "[a weak lens](results.md#the-papers-four-heads), and the rule that subtracts the bias-only lens was added "
+        "after their results were seen.",
     ]
     for study in ("paper", "post"):
         blocks += [f"## The {study}", markdown_table(summary(parts, study))]

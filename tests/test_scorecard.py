@@ -18,7 +18,7 @@ from made_up_runs import (
     training,
 )
 
-from replication_lib.report.scorecard import verdict_findings
+from replication_lib.report.scorecard import summary, verdict_findings
 from replication_lib.runs.scorecard import judge
 from replication_lib.scorecard.claims import CLAIMS
 from replication_lib.scorecard.verdicts import verdicts
@@ -190,6 +190,8 @@ def test_the_net_rule_ignores_what_the_bias_only_lens_also_shows(claim):
 def test_a_shift_of_every_head_passes_for_diffuse_contrast_only_under_the_fixed_rule():
     parts = parts_of(shifted(contrast(L1H0=(5, 0, 1, 1)), 0.3, -0.3))
     assert (verdict(parts, "P8"), verdict(parts, "P8", NET)) == ("supported", "contradicted")
+    assert summary(parts, "paper").set_index("")["Rules that differ"]["P8"] == f"{NET}: contradicted"
+    assert "Rules that differ" not in summary(parts_of(main(contrast())), "paper")
 
 
 def test_an_onset_that_never_came_is_late_but_has_no_upper_bound():

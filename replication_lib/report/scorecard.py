@@ -46,18 +46,21 @@ def runs_note(runs: Mapping[str, dict[str, Any]]) -> Block:
 
 
 def summary(parts: pd.DataFrame, study: str) -> pd.DataFrame:
-    """Return a row for each claim: its verdict in each view, and for other models under the deciding one."""
+    """Return a row for each claim: its verdict in each view, then other rules' and models' in the deciding one."""
     judged, rows = _verdicts_of(parts, study), []
     for claim in _claims(study):
         own = judged[judged.claim == claim.id]
-        others = own[(own.rule == EXTENSION) & (own.view == VIEWS[study][0]) & (own.tested > 0)]
+        fixed, tested = own[own.rule == FIXED], own[(own.view == VIEWS[study][0]) & (own.tested > 0)]
+        differing = tested[tested.rule.isin(claim.beside) & (tested.so_far != fixed.so_far.iloc[0])]
+        others = tested[tested.rule == EXTENSION]
         rows.append(
             {"": claim.id, "Claim": claim.text, "The source": claim.figure}
-            | {_VIEW_NAMES[row.view]: _verdict(row) for row in own[own.rule == FIXED].itertuples()}
+            | {_VIEW_NAMES[row.view]: _verdict(row) for row in fixed.itertuples()}
+            | {"Rules that differ": "; ".join(f"{row.rule}: {_verdict(row)}" for row in differing.itertuples())}
             | {"Extensions": "; ".join(f"{row.subject}: {_verdict(row)}" for row in others.itertuples())}
         )
     table = pd.DataFrame(rows)
-    return table if table.Extensions.any() else table.drop(columns="Extensions")
+    return table.loc[:, (table != "").any()]
 
 
 def details(parts: pd.DataFrame, claim: Claim) -> Iterator[tuple[str, pd.DataFrame]]:
