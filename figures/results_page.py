@@ -51,6 +51,20 @@ def _gaps(run: StoredTables) -> pd.DataFrame:
     return cells.rename(columns=named).fillna("ICL has no such step").rename(index=str).reset_index(names="Step")
 
 
+def _overview(run: StoredTables) -> pd.DataFrame:
+    (cycles,) = run.read("outcome_shares").query("measure == 'cycle'").itertuples()
+    (kept,) = run.read("icl_shares").query("measure == 'same_cycle'").itertuples()
+    gaps = run.read("confidence_differences").query("measure == 'probability'")
+    points = {
+        "Gap at the paper’s cycle 0": ("cycle", 0, "icl"),
+        "Gap at one copy each": ("copies_in_context", 1, "icl"),
+        "The same, after unrelated text": ("copies_in_context", 1, "icl_prefixed"),
+    }
+    rows = {(row.alignment, row.step, row.condition): row for row in gaps.itertuples()}
+    shares = {"Ends in a cycle": share(cycles), "ICL keeps it": share(kept)}
+    return pd.DataFrame([shares | {name: _estimate(rows[point], "+.2f") for name, point in points.items()}])
+
+
 def _heads(run: StoredTables) -> pd.DataFrame:
     rankings = {"contrast": "head_ranking", "contrast under the document lens": "head_ranking_document"}
     leaders = {measure: _in_order(run.read(name)) for measure, name in rankings.items() if run.has(name)}
@@ -73,7 +87,8 @@ def _heads(run: StoredTables) -> pd.DataFrame:
 def _dissociation(run: StoredTables) -> pd.DataFrame:
     tests = run.read("dissociation").query("against == 'other'")
     leads = {f"In {_LABELS[row.condition]}": _estimate(row, "+.2f") for row in tests.itertuples()}
-    return pd.DataFrame([{"Held-out pairs": str(tests.n.min())} | leads | {"Verdict": dissociation_verdict(tests)}])
+    sizes = {"Held-out pairs": str(tests.n.min()), "Heads a set": str(len(tests.heads.iloc[0].split()))}
+    return pd.DataFrame([sizes | leads | {"Verdict": dissociation_verdict(tests)}])
 
 
 def _surfaces(run: StoredTables) -> pd.DataFrame:
@@ -107,6 +122,7 @@ def _estimate(row: Any, style: str) -> str:
 _TABLES: dict[str, Callable[[StoredTables], Any]] = {
     "rates": _rates,
     "gaps": _gaps,
+    "overview": _overview,
     "heads": _heads,
     "named": lambda run: named_table(run.read("head_ranking"), run.read("named_head_effect_means")).frame,
     "dissociation": _dissociation,
