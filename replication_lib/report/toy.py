@@ -134,7 +134,15 @@ def mixes_findings(correlations: pd.DataFrame, grid: pd.DataFrame) -> Block:
 
 
 def _onsets(seeds: pd.DataFrame) -> str:
-    return ", ".join(f"none by {row.steps:,}" if pd.isna(row.onset) else f"{row.onset:,}" for row in seeds.itertuples())
+    """List each seed's onset, apart from the commas in the numbers.
+
+    >>> _onsets(pd.DataFrame({"onset": pd.array([None, 2250], "Int64"), "steps": 3500}))
+    'none by 3,500 / 2,250'
+    >>> _onsets(pd.DataFrame({"onset": [None, None], "steps": 3500}))
+    'none by 3,500'
+    """
+    onsets = [f"none by {row.steps:,}" if pd.isna(row.onset) else f"{row.onset:,}" for row in seeds.itertuples()]
+    return onsets[0] if seeds.onset.isna().all() else " / ".join(onsets)
 
 
 def _performance(seeds: pd.DataFrame, probe: str) -> str:
