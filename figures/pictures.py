@@ -30,7 +30,7 @@ class StoredTables:
         return (self.folder / f"{table}.csv").exists()
 
     def read(self, table: str) -> pd.DataFrame:
-        return pd.read_csv(self.folder / f"{table}.csv").fillna({"heads": "", "detail": ""})
+        return pd.read_csv(self.folder / f"{table}.csv", converters={"heads": str, "detail": str})
 
 
 # A picture's function takes the run, and then its tables in the order named.

@@ -10,6 +10,7 @@ from pictures import PICTURES, TABLES, StoredTables
 from results_page import RESULTS, results_page
 from scorecard_page import PAGE, scorecard_page
 
+from replication_lib.measures.causal import interaction
 from replication_lib.runs.comparison import labelled_runs
 from replication_lib.runs.scorecard import run_evidence
 
@@ -23,6 +24,8 @@ def take_tables(run_folder: Path, name: str | None) -> None:
     if (pairs := run.table("pairs")) is not None:
         tables["lengths"] = pairs[["period", "onset"]].assign(unit=pd.factorize(pairs.unit)[0])
     settings = run.description["settings"]
+    if (effects := run.table("set_effects")) is not None and (sets := run.table("dissociation_sets")) is not None:
+        tables["interaction"] = interaction(effects, sets, settings["seed"])
     settings["corpus"] = PurePath(settings["corpus"]).name
     folder = HERE / PurePath(name or settings["model"]).name
     if (folder / "run.json").exists():

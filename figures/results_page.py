@@ -88,7 +88,8 @@ def _dissociation(run: StoredTables) -> pd.DataFrame:
     tests = run.read("dissociation").query("against == 'other'")
     leads = {f"In {_LABELS[row.condition]}": _estimate(row, "+.2f") for row in tests.itertuples()}
     sizes = {"Held-out pairs": str(tests.n.min()), "Heads a set": str(len(tests.heads.iloc[0].split()))}
-    return pd.DataFrame([sizes | leads | {"Verdict": dissociation_verdict(tests)}])
+    sums = [_estimate(row, "+.2f") for row in run.read("interaction").itertuples()] if run.has("interaction") else ["–"]
+    return pd.DataFrame([sizes | leads | {"Verdict": dissociation_verdict(tests), "Interaction": sums[0]}])
 
 
 def _surfaces(run: StoredTables) -> pd.DataFrame:

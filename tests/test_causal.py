@@ -90,6 +90,14 @@ def test_a_dissociation_needs_both_halves_of_the_cross_on_held_out_units():
     assert verdict(made_up(interaction)) == "contradicted"
 
 
+@pytest.mark.parametrize(("in_icl", "expected"), [((3, 1), 0), ((2, 1), 1), ((0, 4), 6)])
+def test_the_interaction_ignores_a_set_that_is_stronger_in_both(in_icl, expected):
+    plan = pd.DataFrame({"condition": ["natural", "icl"], "draw": 0, "heads": ["L0H1", "L1H3"]})
+    means = {("L0H1", "natural"): 3, ("L1H3", "natural"): 1, ("L0H1", "icl"): in_icl[0], ("L1H3", "icl"): in_icl[1]}
+    (row,) = causal.interaction(made_up(CROSSED, means), plan).itertuples()
+    assert row.low < row.mean < row.high and row.mean == pytest.approx(expected, abs=0.4)
+
+
 def test_shuffled_labels_show_no_dissociation(planted):
     assert verdict(planted[2]) != "supported"  # one circuit serves both conditions
     for effects in (planted[2], made_up(CROSSED)):

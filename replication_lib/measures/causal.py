@@ -44,6 +44,15 @@ def dissociation(effects: pd.DataFrame, plan: pd.DataFrame, seed: int = 0) -> pd
     return pd.DataFrame(rows, columns=["condition", "heads", "against", "n", *_ESTIMATE])
 
 
+def interaction(effects: pd.DataFrame, plan: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
+    """Sum both conditions' leads within each held-out pair. A set that is merely the stronger adds nothing to it."""
+    table = effects[effects.held_out].pivot_table("effect", "unit", ["heads", "condition"])
+    chosen = plan[plan.draw == 0].set_index("condition").heads
+    leads = table[chosen["natural"]] - table[chosen["icl"]]
+    estimate = bootstrap_mean(leads.natural - leads.icl, table.index.to_series(), seed)
+    return pd.DataFrame([(len(table), *estimate)], columns=["n", *_ESTIMATE])
+
+
 def dissociation_by_overlap(
     effects: pd.DataFrame, plan: pd.DataFrame, sample: pd.DataFrame, seed: int = 0
 ) -> pd.DataFrame:
