@@ -30,7 +30,8 @@ class StoredTables:
         return (self.folder / f"{table}.csv").exists()
 
     def read(self, table: str) -> pd.DataFrame:
-        return pd.read_csv(self.folder / f"{table}.csv", converters={"heads": str, "detail": str})
+        blank = {"heads": "", "detail": ""}
+        return pd.read_csv(self.folder / f"{table}.csv", dtype=dict.fromkeys(blank, "str")).fillna(blank)
 
 
 # A picture's function takes the run, and then its tables in the order named.

@@ -91,7 +91,7 @@ def test_a_dissociation_needs_both_halves_of_the_cross_on_held_out_units():
 
 
 @pytest.mark.parametrize(("in_icl", "expected"), [((3, 1), 0), ((2, 1), 1), ((0, 4), 6)])
-def test_the_interaction_ignores_a_set_that_is_stronger_in_both(in_icl, expected):
+def test_the_interaction_is_the_change_in_one_sets_lead(in_icl, expected):
     plan = pd.DataFrame({"condition": ["natural", "icl"], "draw": 0, "heads": ["L0H1", "L1H3"]})
     means = {("L0H1", "natural"): 3, ("L1H3", "natural"): 1, ("L0H1", "icl"): in_icl[0], ("L1H3", "icl"): in_icl[1]}
     (row,) = causal.interaction(made_up(CROSSED, means), plan).itertuples()

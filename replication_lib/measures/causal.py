@@ -45,7 +45,7 @@ def dissociation(effects: pd.DataFrame, plan: pd.DataFrame, seed: int = 0) -> pd
 
 
 def interaction(effects: pd.DataFrame, plan: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
-    """Sum both conditions' leads within each held-out pair. A set that is merely the stronger adds nothing to it."""
+    """Sum both conditions' leads within each held-out pair. It is 0 if a set leads by as much in both."""
     table = effects[effects.held_out].pivot_table("effect", "unit", ["heads", "condition"])
     chosen = plan[plan.draw == 0].set_index("condition").heads
     leads = table[chosen["natural"]] - table[chosen["icl"]]
