@@ -88,8 +88,11 @@ def _dissociation(run: StoredTables) -> pd.DataFrame:
     tests = run.read("dissociation").query("against == 'other'")
     leads = {f"In {_LABELS[row.condition]}": _estimate(row, "+.2f") for row in tests.itertuples()}
     sizes = {"Held-out pairs": str(tests.n.min()), "Heads a set": str(len(tests.heads.iloc[0].split()))}
-    sums = [_estimate(row, "+.2f") for row in run.read("interaction").itertuples()] if run.has("interaction") else ["–"]
-    return pd.DataFrame([sizes | leads | {"Verdict": dissociation_verdict(tests), "Interaction": sums[0]}])
+    cells = sizes | leads | {"Verdict": dissociation_verdict(tests), "Interaction": "–"}
+    if run.has("interaction"):
+        (row,) = run.read("interaction").itertuples()
+        cells["Interaction"] = _estimate(row, "+.2f")
+    return pd.DataFrame([cells])
 
 
 def _surfaces(run: StoredTables) -> pd.DataFrame:
