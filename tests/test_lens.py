@@ -76,6 +76,21 @@ def test_examples_leave_out_the_excluded_prompts(pythia, documents, kind, texts,
     assert (max(item.positions[-1] for item in examples) > 50) == (kind == "document")
 
 
+@pytest.mark.parametrize("characters", [30, 80])
+def test_prompts_of_another_length_are_left_out_too(pythia, documents, characters):
+    excluded = ["", *(text[:characters] for text in documents[:20])]
+    examples = draw_examples(pythia.vocabulary, documents[:40], "prompt", 40, 50, excluded, 0)
+    assert {item.prompt for item in examples} == {text[:50] for text in documents[20:40]}
+
+
+def test_a_saved_lens_knows_longer_prompts_and_opens_without_their_length(pythia, lens, documents, tmp_path):
+    lens.save(tmp_path / "lens")
+    seen = lens.count_seen(text[:50] for text in documents)
+    assert rl.load_lens(tmp_path / "lens", pythia).count_seen(text[:80] for text in documents) == seen > 0
+    (tmp_path / "lens").write_bytes(lens.to_bytes().replace(b"prompt_characters", b"some_other_header"))
+    assert rl.load_lens(tmp_path / "lens", pythia).count_seen(text[:50] for text in documents) == seen
+
+
 def test_interrupted_training_resumes_to_the_same_lens(pythia, documents, tmp_path, monkeypatch):
     options = {"prompts": 10, "positions": "document"}
     unbroken, fit_heads, calls = rl.train_lens(pythia, documents, **options), training.fit_heads, []

@@ -35,13 +35,14 @@ def draw_examples(
     exclude: Iterable[str],
     seed: int,
 ) -> list[Example]:
-    """Draw texts with distinct prompts, none of them excluded, for up to `rows` positions."""
+    """Draw texts with distinct prompts, none opening like an excluded one, for up to `rows` positions."""
     if kind not in ROWS_PER_TEXT:
         raise unknown_name("kind of positions", kind, ROWS_PER_TEXT)
     if isinstance(texts, str) or isinstance(exclude, str):
         raise InputError("Give texts and exclude as lists of strings, not as one string.")
-    excluded = {prompt[:characters] for prompt in exclude}
-    allowed = (text for text in map(_checked, texts) if text[:characters] not in excluded)
+    excluded = {prompt[:characters] for prompt in exclude if prompt.strip()}
+    lengths = set(map(len, excluded))  # a prompt may have been cut shorter than the lens's own
+    allowed = (text for text in map(_checked, texts) if excluded.isdisjoint(text[:length] for length in lengths))
     documents = draw_prompts(allowed, max(rows // ROWS_PER_TEXT[kind], LEAST_TEXTS), characters, seed).documents
     if len(documents) < LEAST_TEXTS:
         raise InputError(

@@ -39,6 +39,7 @@ class Lens:
     bias_only: Tensor = field(repr=False)  # [d_model]: the best lens that sees no head
     held_out_kl: Tensor = field(repr=False)  # [head of any layer, held-out row]
     held_out_bias_only_kl: Tensor = field(repr=False)  # [held-out row]
+    prompt_characters: int | None = None  # not every file has it
 
     @property
     def quality(self) -> pd.DataFrame:
@@ -69,10 +70,10 @@ class Lens:
 
     def count_seen(self, prompts: Iterable[str]) -> int:
         seen = set(self.prompt_digests)
-        return sum(prompt_digest(prompt) in seen for prompt in prompts)
+        return sum(prompt_digest(prompt[: self.prompt_characters]) in seen for prompt in prompts)
 
     def to_bytes(self) -> bytes:
-        facts = {name: getattr(self, name) for name in _FACTS}
+        facts = {name: getattr(self, name) for name in (*_FACTS, "prompt_characters")}
         header = json.dumps({"format_version": FORMAT_VERSION, "fingerprint": self.fingerprint, **facts})
         return safetensors.torch.save({name: getattr(self, name).contiguous() for name in _TENSORS}, {_KEY: header})
 
@@ -96,7 +97,8 @@ def read_lens(path: Path) -> Lens:
                 raise InputError(f"{path} was written by a newer repetition-lab. Upgrade to open it.")
             # Copied, so that the lens does not change or vanish with its file.
             tensors = {name: file.get_tensor(name).clone() for name in _TENSORS}
-        lens = Lens(**{name: header[name] for name in _FACTS}, **tensors)
+        facts = {name: header[name] for name in _FACTS} | {"prompt_characters": header.get("prompt_characters")}
+        lens = Lens(**facts, **tensors)
     except KeyError:
         raise InputError(f"{path} is not a lens. Give a file that a lens's save() wrote.") from None
     except (OSError, SafetensorError, json.JSONDecodeError) as error:

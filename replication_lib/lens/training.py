@@ -78,4 +78,5 @@ def train_lens(
             advance(1)
     tensors |= {name: torch.cat([layer[name] for layer in layers]) for name in layers[0]}
     digests = [prompt_digest(item.prompt) for item in examples]
-    return Lens(model.name, model.revision, layout.layers, positions, training, digests, **tensors)
+    facts = model.name, model.revision, layout.layers, positions, training, digests
+    return Lens(*facts, **tensors, prompt_characters=prompt_characters)
