@@ -35,6 +35,12 @@ def test_another_run_removes_old_outputs_and_nothing_else(folder):
     assert {path.name for path in snapshot(folder.path)} == {"manifest.json", "1.parquet", "mine.txt", "new.html"}
 
 
+def test_another_number_of_toy_workers_is_the_same_run(folder):
+    folder.write({"settings": {"toy_workers": 1}}, "report/old.html", b"old")
+    folder.write({"settings": {"toy_workers": 2}}, "report/new.html", b"new")
+    assert folder.read_output(folder.stored_run(), "report/old.html") == b"old"
+
+
 def test_settings_that_a_later_release_adds_do_not_outdate_a_folder(folder):
     folder.write({"settings": OLD}, "report/old.html", b"old")
     later = {"settings": OLD | {"added": 1}}

@@ -13,7 +13,7 @@ import pandas as pd
 
 from ..errors import InputError
 from ..report.wording import model_name
-from .folder import RunFolder
+from .folder import WITHOUT_EFFECT, RunFolder
 from .settings import resolve_settings
 
 MOST_RUNS = 24
@@ -36,8 +36,7 @@ class StoredRun:
         run = self.description
         defaults = resolve_settings({"profile": run["settings"]["profile"]}).model_dump()
         return {
-            **defaults,
-            **run["settings"],
+            **{name: value for name, value in (defaults | run["settings"]).items() if name not in WITHOUT_EFFECT},
             "model commit": run["model"]["revision"][:12],
             "BOS token": run["model"]["bos_id"],
             "ran on": run["model"]["device"],

@@ -1,4 +1,4 @@
-"""The run folder: the only place where results touch the disk."""
+"""The run folder: its manifest, its shards and its outputs."""
 
 import errno
 import hashlib
@@ -18,6 +18,8 @@ from filelock import FileLock, Timeout
 from ..errors import InputError
 
 FORMAT_VERSION = 1
+# Recorded, but runs that differ only in these have the same results.
+WITHOUT_EFFECT = ("toy_workers",)
 
 _APPLICATION = "repetition-lab"
 _MANIFEST = "manifest.json"
@@ -192,7 +194,7 @@ class RunFolder:
 def _agrees(stored: Any, current: Any) -> bool:
     """Ignore what only `current` has: a setting that a later release added cannot have shaped the stored outputs."""
     if isinstance(stored, dict) and isinstance(current, dict):
-        return all(name in current and _agrees(value, current[name]) for name, value in stored.items())
+        return all(name in current and _agrees(stored[name], current[name]) for name in stored.keys() - WITHOUT_EFFECT)
     return stored == current
 
 
