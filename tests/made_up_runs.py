@@ -24,9 +24,10 @@ class MadeUpRun:
         return self.tables.get(name)
 
 
-def made_up_run(size, tables, *, label=None, fingerprint="pile", **settings):
+def made_up_run(size, tables, *, label=None, fingerprint="pile", documents=9000, **settings):
     settings = Settings(**{"model": f"EleutherAI/pythia-{size}"} | settings).model_dump()
-    description = {"settings": settings, "model": {"revision": size}, "corpus": {"fingerprint": fingerprint}}
+    counts = {"documents": documents, "blank_prompts": 1, "duplicate_prompts": 1, "prompts": 128}
+    description = {"settings": settings, "model": {"revision": size}, "corpus": {"fingerprint": fingerprint} | counts}
     return MadeUpRun(label or size, tables, description)
 
 

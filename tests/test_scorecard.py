@@ -7,6 +7,7 @@ from helpers import ROOT
 from made_up_runs import (
     confidence,
     contrast,
+    grid,
     icl,
     loops,
     made_up_run,
@@ -252,6 +253,7 @@ def test_equal_copies_are_said_to_change_a_verdict_only_when_both_were_tested():
         {"max_new_tokens": 100},
         {"chat": True},
         {"lens_prompts": 10},
+        {"documents": 1129},  # which leaves the lens 999
         {"fingerprint": "other"},
     ],
     ids=str,
@@ -259,6 +261,15 @@ def test_equal_copies_are_said_to_change_a_verdict_only_when_both_were_tested():
 def test_another_model_method_or_corpus_only_extends_a_claim(departure):
     parts = judge([made_up_run("70m", {}), made_up_run("1.4b", icl(), **departure)])
     assert (verdict(parts, "P2"), verdict(parts, "P2", "extension")) == ("not tested", "supported")
+
+
+def test_a_named_heads_effect_comes_from_the_table_with_more_units():
+    def effects(units, effect):
+        return grid(2 * units, [0]).assign(heads="L4H4", effect=effect)
+
+    for names in (["head_effects", "named_head_effects"], ["named_head_effects", "head_effects"]):
+        run = made_up_run("1.4b", dict(zip(names, [effects(12, 1.0), effects(24, 2.0)], strict=True)))
+        assert set(judge([run]).query("part.str.contains('lost without it') and run != ''").value) == {2.0}
 
 
 def test_of_two_runs_of_a_model_the_larger_counts():

@@ -13,7 +13,7 @@ from ..scorecard.evidence import VIEWS, Source, evidence_table
 from ..scorecard.subjects import pooled
 from ..scorecard.verdicts import judged_parts
 from .comparison import StoredRun, labelled_runs
-from .folder import RunFolder
+from .folder import WITHOUT_EFFECT, RunFolder
 from .notebook import DEFAULT_OUT, notebook_parameters
 from .run import Run
 from .settings import Settings, resolve_settings
@@ -29,7 +29,7 @@ def scored_runs(namespace: Mapping[str, Any]) -> list[StoredRun]:
     stored = folder.stored_run()["settings"]
     for name, value in settings.model_dump().items():
         # The profile is always given, since it has a default of its own in every notebook.
-        if name != "profile" and given[name] is not None and stored.get(name, value) != value:
+        if name not in ("profile", *WITHOUT_EFFECT) and given[name] is not None and stored.get(name, value) != value:
             raise InputError(
                 f"{folder.path} holds a run with {name} = {stored[name]}, not {value}. The scorecard judges what is "
                 "stored: give that run's settings, or run the other sections with these first."
@@ -77,7 +77,6 @@ def _paper_evidence(run: StoredRun, alignment: str) -> Iterator[Source]:
     for name in ("head_effects", "named_head_effects"):
         if (effects := _filled(run, name)) is not None:
             yield effects.unit.nunique(), heads.effect_evidence(effects, seed)
-            break
 
 
 def _post_evidence(run: StoredRun, probe: str) -> Iterator[Source]:

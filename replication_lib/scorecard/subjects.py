@@ -32,11 +32,13 @@ def pooled(evidence: Mapping[str, pd.DataFrame], runs: Mapping[str, Description]
 
 def _subject(study: str, label: str, runs: Mapping[str, Description]) -> str:
     run, first, usual = runs[label], next(iter(runs.values())), resolve_settings({}).model_dump()
-    settings = usual | run["settings"]
+    settings, corpus = usual | run["settings"], run["corpus"]
+    spare = corpus["documents"] - corpus["blank_prompts"] - corpus["duplicate_prompts"] - corpus["prompts"]
+    settings["lens_prompts"] = min(settings["lens_prompts"], spare)
     departures = [f"{name} {settings[name]}" for name in _METHOD[study] if settings[name] != usual[name]]
     departures += [f"{name} {settings[name]}" for name in _LEAST[study] if settings[name] < usual[name]]
-    if run["corpus"]["fingerprint"] != first["corpus"]["fingerprint"]:
-        departures.append(f"on {corpus_name(settings)}, {run['corpus']['fingerprint'][:6]}")
+    if corpus["fingerprint"] != first["corpus"]["fingerprint"]:
+        departures.append(f"on {corpus_name(settings)}, {corpus['fingerprint'][:6]}")
     if study == "post":
         name = TOY
     elif not (name := _paper_model(settings)):
