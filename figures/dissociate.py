@@ -13,6 +13,8 @@ from replication_lib.runs.settings import resolve_settings
 def dissociate(folder: Path) -> None:
     """Store the notebook's tables for this test. `head_effects` then holds only the pairs that choose the sets."""
     run = Run(resolve_settings(RunFolder(folder).stored_run()["settings"]), folder)
+    if (run.folder.path / "tables" / "head_effect_means.parquet").exists():
+        raise SystemExit(f"{folder} has 05_interventions, which includes this test.")
     stages, seed, pairs = run.interventions, run.settings.seed, run.pairs(run.loops())
     sample = stages.sample(pairs)
     if obstacle := stages.obstacle(pairs, sample):
@@ -22,6 +24,7 @@ def dissociate(folder: Path) -> None:
     effects = stages.set_effects(sets, sample)
     run.save("set_effect_means", causal.mean_effects(effects, seed))
     run.save("dissociation", causal.dissociation(effects, sets, seed))
+    run.save("interaction", causal.interaction(effects, sets, seed))
     run.save("dissociation_by_overlap", causal.dissociation_by_overlap(effects, sets, sample, seed))
 
 

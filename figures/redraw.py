@@ -10,7 +10,6 @@ from pictures import PICTURES, TABLES, StoredTables
 from results_page import RESULTS, results_page
 from scorecard_page import PAGE, scorecard_page
 
-from replication_lib.measures.causal import interaction
 from replication_lib.runs.comparison import labelled_runs
 from replication_lib.runs.scorecard import run_evidence
 
@@ -20,12 +19,13 @@ HERE = Path(__file__).parent
 def take_tables(run_folder: Path, name: str | None) -> None:
     """Replace a folder here with the run's aggregate tables. Its others hold the corpus's text, and are left."""
     (run,) = labelled_runs([run_folder])
+    corpora = {StoredTables(path.parent).description["corpus"]["fingerprint"] for path in HERE.glob("*/run.json")}
+    if corpora - {run.description["corpus"]["fingerprint"]}:
+        raise SystemExit(f"{run_folder} is not a run on the Pile sample, which every caption here names.")
     tables = {table: run.table(table) for table in TABLES} | {"scorecard_evidence": run_evidence(run)}
     if (pairs := run.table("pairs")) is not None:
         tables["lengths"] = pairs[["period", "onset"]].assign(unit=pd.factorize(pairs.unit)[0])
     settings = run.description["settings"]
-    if (effects := run.table("set_effects")) is not None and (sets := run.table("dissociation_sets")) is not None:
-        tables["interaction"] = interaction(effects, sets, settings["seed"])
     settings["corpus"] = PurePath(settings["corpus"]).name
     folder = HERE / PurePath(name or settings["model"]).name
     if (folder / "run.json").exists():

@@ -50,8 +50,11 @@ def test_the_dissociation_alone_is_the_notebooks(smoke_run, tmp_path, monkeypatc
     from dissociate import dissociate
 
     out = shutil.copytree(smoke_run[0], tmp_path / "run")
+    with pytest.raises(SystemExit, match="includes this test"):
+        dissociate(out)
+    (out / "tables" / "head_effect_means.parquet").unlink()
     shutil.rmtree(out / "shards" / "ablation")
-    names = ["dissociation_sets", "set_effect_means", "dissociation", "dissociation_by_overlap"]
+    names = ["dissociation_sets", "set_effect_means", "dissociation", "dissociation_by_overlap", "interaction"]
     tables = [out / "tables" / f"{name}.parquet" for name in names]
     expected = list(map(pd.read_parquet, tables))
     for path in tables:
@@ -59,6 +62,17 @@ def test_the_dissociation_alone_is_the_notebooks(smoke_run, tmp_path, monkeypatc
     dissociate(out)
     for path, table in zip(tables, expected, strict=True):
         pd.testing.assert_frame_equal(pd.read_parquet(path), table, atol=1e-3)
+
+
+def test_a_run_on_another_corpus_is_not_published_as_the_pile(smoke_run, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "figures")
+    import redraw
+
+    shutil.copytree(ROOT / "figures" / "gpt2", tmp_path / "gpt2")
+    monkeypatch.setattr(redraw, "HERE", tmp_path)
+    with pytest.raises(SystemExit, match="not a run on the Pile sample"):
+        redraw.take_tables(smoke_run[0], "gpt2")
+    assert (tmp_path / "gpt2" / "dissociation.csv").exists()
 
 
 def test_the_notebook_judges_stored_runs_and_clears_none(smoke_run, one_pair_run, tmp_path):

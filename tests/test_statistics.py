@@ -8,7 +8,13 @@ from helpers import loops_table
 
 from replication_lib.measures import curves, intervals
 from replication_lib.measures.loops import icl_shares, mean_period, outcome_shares, paper_comparison
-from replication_lib.report.confidence import alignment_findings, control_findings, growth_findings, overlap_findings
+from replication_lib.report.confidence import (
+    alignment_findings,
+    control_findings,
+    growth_findings,
+    overlap_findings,
+    overlap_gap_findings,
+)
 from replication_lib.report.loops import length_findings, rate_findings
 
 
@@ -86,6 +92,19 @@ def test_the_fixed_cohort_keeps_the_pairs_that_reach_the_last_cycle():
         "At equal copies, from 1 to 3, "
         "probability changes by +0.08 (+0.08 to +0.08) in Natural and +0.08 (+0.08 to +0.08) in ICL."
     )
+
+
+def test_the_gap_at_one_copy_is_split_by_overlap():
+    rows = [
+        (pair, str(pair), name, 1 - (name == "icl"), 1, 0.5 + (name == "natural") * lead, 1.0, overlap)
+        for pair, (overlap, lead) in enumerate([(0.6, 0.2)] * 12 + [(0.5, -0.1)] * 11)
+        for name in ("natural", "icl")
+    ]
+    names = ["pair", "unit", "condition", "cycle", "copies_in_context", "probability", "entropy", "prior_overlap"]
+    table = pd.DataFrame(rows, columns=names)
+    sentence = overlap_gap_findings(curves.differences_by_overlap(table)).text
+    assert re.search(r"is \+0\.200 .* 12 pairs .* above one half, and −0\.100 .* 11 pairs", sentence)
+    assert "not measured" in overlap_gap_findings(curves.differences_by_overlap(table.head(24))).text
 
 
 def test_the_overlap_and_control_sentences_quote_the_right_groups():

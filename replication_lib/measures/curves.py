@@ -67,6 +67,12 @@ def split_by_overlap(confidence: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFra
     return confidence[over_half], confidence[~over_half]
 
 
+def differences_by_overlap(confidence: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
+    """Return `differences` for the pairs whose prior overlap is `above_half`, and for the rest."""
+    high, low = (differences(part, seed) for part in split_by_overlap(confidence))
+    return pd.concat([high.assign(above_half=True), low.assign(above_half=False)], ignore_index=True)
+
+
 def _points(confidence: pd.DataFrame) -> Iterator[tuple[tuple, pd.DataFrame]]:
     for alignment in ALIGNMENTS:
         for step, rows in confidence.groupby(alignment):

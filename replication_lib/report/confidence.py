@@ -76,6 +76,16 @@ def overlap_findings(high: pd.DataFrame, low: pd.DataFrame) -> Block:
     )
 
 
+def overlap_gap_findings(by_overlap: pd.DataFrame) -> Block:
+    high, low = (_point(by_overlap[by_overlap.above_half == side], "copies_in_context", 1) for side in (True, False))
+    if high is None or low is None:
+        return note("A gap at one copy was not measured on both sides of one half.")
+    return findings(
+        f"With one copy each, Natural minus ICL probability is {_size(high)} with a prior overlap above one half, and "
+        f"{_size(low)} without."
+    )
+
+
 def tests_table(differences: pd.DataFrame) -> Block:
     rows = [
         {

@@ -27,8 +27,8 @@ def sample_note(pairs: pd.DataFrame, sample: pd.DataFrame, effects: pd.DataFrame
         f"heads, and {held_out:,} held out to test them.",
         f"Of the run’s {counted(len(pairs), 'pair')}, {(~pairs.sustained).sum():,} are left out as not sustained, and "
         f"{(pairs.sustained & (pairs.period > tokens)).sum():,} because their unit is longer than {tokens} tokens.",
-        f"Of the {heads} heads, {ablated} are ablated: those that attribution patching shortlisted on the first half, "
-        "and any that the paper names in this model."
+        f"Of the {heads} heads, {ablated} are ablated: those that attribution patching shortlisted on the choosing "
+        "half, and any that the paper names in this model."
         if ablated < heads
         else "",
         f"Intervals of means need {LEAST_UNITS} units, so the tests below decide nothing."
@@ -107,6 +107,13 @@ def dissociation_findings(tests: pd.DataFrame) -> Block:
             f"{_label(row.condition)}’s set is not shown to hurt it at all: its effect is {_estimate(row)}."
         )
     return findings(" ".join(sentences))
+
+
+def interaction_note(interaction: pd.DataFrame) -> Block:
+    return note(
+        f"The sum of those two differences, or interaction, is {_estimate(next(interaction.itertuples()))} nats. It "
+        "decides nothing: one mechanism can give it, if effects scale with the log-odds that there are to lose."
+    )
 
 
 def dissociation_table(tests: pd.DataFrame, by_overlap: pd.DataFrame) -> Block:
