@@ -16,7 +16,7 @@ from replication_lib.measures.ranking import ranked
 from replication_lib.report.contest import unbeaten_table
 from replication_lib.report.heads import named_table
 from replication_lib.report.toy import outcomes_table
-from replication_lib.report.wording import share, with_interval
+from replication_lib.report.wording import mean_of, share
 
 HERE = Path(__file__).parent
 RESULTS = HERE.parent / "docs" / "results.md"
@@ -62,7 +62,7 @@ def _overview(run: StoredTables) -> pd.DataFrame:
     }
     rows = {(row.alignment, row.step, row.condition): row for row in gaps.itertuples()}
     shares = {"Ends in a cycle": share(cycles), "ICL keeps it": share(kept)}
-    return pd.DataFrame([shares | {name: _estimate(rows[point], "+.2f") for name, point in points.items()}])
+    return pd.DataFrame([shares | {name: mean_of(rows[point], "+.2f") for name, point in points.items()}])
 
 
 def _heads(run: StoredTables) -> pd.DataFrame:
@@ -75,7 +75,7 @@ def _heads(run: StoredTables) -> pd.DataFrame:
         {"Highest in": measure}
         | {
             label: "; ".join(
-                f"{row.head} {_estimate(row, '.2f')}" for row in table[table.condition == name].head(2).itertuples()
+                f"{row.head} {mean_of(row, '.2f')}" for row in table[table.condition == name].head(2).itertuples()
             )
             for name, label in _LABELS.items()
         }
@@ -86,12 +86,12 @@ def _heads(run: StoredTables) -> pd.DataFrame:
 
 def _dissociation(run: StoredTables) -> pd.DataFrame:
     tests = run.read("dissociation").query("against == 'other'")
-    leads = {f"In {_LABELS[row.condition]}": _estimate(row, "+.2f") for row in tests.itertuples()}
+    leads = {f"In {_LABELS[row.condition]}": mean_of(row, "+.2f") for row in tests.itertuples()}
     sizes = {"Held-out pairs": str(tests.n.min()), "Heads a set": str(len(tests.heads.iloc[0].split()))}
     cells = sizes | leads | {"Verdict": dissociation_verdict(tests), "Interaction": "–"}
     if run.has("interaction"):
         (row,) = run.read("interaction").itertuples()
-        cells["Interaction"] = _estimate(row, "+.2f")
+        cells["Interaction"] = mean_of(row, "+.2f")
     return pd.DataFrame([cells])
 
 
@@ -115,12 +115,8 @@ def _in_order(ranking: pd.DataFrame) -> pd.DataFrame:
 
 
 def _estimates(table: pd.DataFrame, columns: str, index: str, style: str) -> pd.DataFrame:
-    cells = table.assign(cell=[_estimate(row, style) for row in table.itertuples()])
+    cells = table.assign(cell=[mean_of(row, style) for row in table.itertuples()])
     return cells.pivot(index=index, columns=columns, values="cell")[table[columns].unique()]
-
-
-def _estimate(row: Any, style: str) -> str:
-    return with_interval(row.mean, row.low, row.high, style)
 
 
 _TABLES: dict[str, Callable[[StoredTables], Any]] = {

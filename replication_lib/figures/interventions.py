@@ -66,7 +66,7 @@ def dissociation_figure(effects: pd.DataFrame, plan: pd.DataFrame, source: str) 
         f"{source}. n = {effects.n.max():,} held-out pairs, with two copies in context. Whiskers: 95% intervals. "
         "A double dissociation needs orange above blue in Natural, and blue above orange in ICL."
     )
-    return finish(figure, "The double dissociation", caption, 460)
+    return finish(figure, "Is there a double dissociation?", caption, 460)
 
 
 def agreement_figure(means: pd.DataFrame, source: str) -> go.Figure:

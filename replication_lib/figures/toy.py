@@ -90,10 +90,17 @@ def mixes_figure(grid: pd.DataFrame, source: str) -> go.Figure:
     figure = _grid(len(PROBES), ["The post’s explanation", "Its rival"])
     for row, (probe, label) in enumerate(PROBES.items(), start=1):
         for column, (explanation, axis) in enumerate(_EXPLANATIONS.items(), start=1):
+            named = [grid.condition[grid[explanation].idxmax()], *grid.condition[grid.onset.notna()]]
+            highest = grid.groupby("condition")[f"{probe}_performance"].idxmax()
+            labelled = grid.index.isin(highest[named])
             figure.add_scatter(
                 x=grid[explanation],
                 y=grid[f"{probe}_performance"],
-                mode="markers",
+                mode="markers+text",
+                texttemplate=list(grid.condition.where(labelled, " ")),
+                textposition="top center",
+                textfont_size=11,
+                cliponaxis=False,
                 marker={
                     "color": NEUTRAL.colour,
                     "size": 8,
@@ -109,7 +116,7 @@ def mixes_figure(grid: pd.DataFrame, source: str) -> go.Figure:
     figure.update_yaxes(type="log", exponentformat="power").update_layout(showlegend=False)
     caption = (
         f"{source}. A point is one of n = {len(grid)} models, trained with both generators mixed from observed (0) to "
-        "uniform (1); hover names the mix. Open points formed no induction head."
+        "uniform (1). Open points formed no induction head. Labelled: the mixes that did, and the furthest right."
     )
     return finish(figure, "What final performance follows", caption, 760)
 

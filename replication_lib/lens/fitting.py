@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..models.products import matmul
+from ..negatives import inclusion_chances
 from .unembedding import Unembedding
 
 _BATCH = 256
@@ -43,20 +44,14 @@ class Objective:
         # Full whitening would learn the directions of rare tokens first, and those overfit.
         self.preconditioner = _whitener(fisher, damping=10)
         self._directions = matmul(centred, self.preconditioner)
-        self._step_chances, self._validation_chances = map(self._chances, (_STEP_TOKENS, _VALIDATION_TOKENS))
+        self._step_chances = inclusion_chances(self._proposal, _STEP_TOKENS)
+        self._validation_chances = inclusion_chances(self._proposal, _VALIDATION_TOKENS)
 
     def batch(self, generator: torch.Generator) -> _Sample:
         return self._sample(torch.randperm(self.training, generator=generator)[:_BATCH], self._step_chances, generator)
 
     def validation(self, generator: torch.Generator) -> _Sample:
         return self._sample(torch.arange(self.training, len(self._states)), self._validation_chances, generator)
-
-    def _chances(self, tokens: int) -> Tensor:
-        """Scale the proposal until about `tokens` are drawn, the likeliest of them always."""
-        chances = self._proposal
-        for _ in range(20):
-            chances = (chances * tokens / chances.sum()).clamp(max=1)
-        return chances
 
     def _sample(self, rows: Tensor, chances: Tensor, generator: torch.Generator) -> _Sample:
         drawn = (torch.rand(len(chances), generator=generator) < chances).nonzero()[:, 0]

@@ -78,5 +78,13 @@ def train_lens(
             advance(1)
     tensors |= {name: torch.cat([layer[name] for layer in layers]) for name in layers[0]}
     digests = [prompt_digest(item.prompt) for item in examples]
-    facts = model.name, model.revision, layout.layers, positions, training, digests
-    return Lens(*facts, **tensors, prompt_characters=prompt_characters)
+    return Lens(
+        model.name,
+        model.revision,
+        layout.layers,
+        positions,
+        training,
+        digests,
+        **tensors,
+        prompt_characters=prompt_characters,
+    )

@@ -6,7 +6,7 @@ from ..loops.cycles import OUTCOMES, unit_key
 from .intervals import Estimate, bootstrap_mean, wilson
 
 # Table 2 of Mahaut and Franzon (2025): the share of Pile prompts that repeat. Every ICL prompt did.
-_PAPER_SHARES = {
+PAPER_SHARES = {
     "eleutherai/pythia-70m": 0.989,
     "eleutherai/pythia-1.4b": 0.825,
     "eleutherai/pythia-6.9b": 0.831,
@@ -37,7 +37,7 @@ def icl_shares(icl_loops: pd.DataFrame) -> pd.DataFrame:
 
 def paper_comparison(shares: pd.DataFrame, icl: pd.DataFrame, model_name: str, revision: str | None) -> pd.DataFrame:
     """Set both readings of "repeats" beside the paper's Table 2, which has three fully trained models."""
-    published = _PAPER_SHARES.get(model_name.lower()) if revision in (None, "main") else None
+    published = PAPER_SHARES.get(model_name.lower()) if revision in (None, "main") else None
     natural = shares.assign(condition="natural", pair_share=shares.share, paper=published or float("nan"))
     both = pd.concat([natural, icl.assign(condition="icl", paper=1.0 if published else float("nan"))])
     return both[both.measure.isin(["cycle", "not_no_cycle"])].reset_index(drop=True)

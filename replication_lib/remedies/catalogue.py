@@ -80,7 +80,7 @@ def transformers_arguments(remedy: str, strength: float) -> dict[str, float] | N
     entry = REMEDIES[remedy]
     if not entry.argument:
         return None
-    # Sampling has applied top_k=50 unless told otherwise.
+    # transformers may default to top_k=50.
     mode = {"do_sample": True, "top_k": 0} if entry.samples else {"do_sample": False}
     return {**mode, entry.argument: int(strength) if entry.range is _WHOLE else strength}
 

@@ -18,7 +18,7 @@ from ..scorecard.evidence import VIEWS
 from . import scorecard
 from .display import Block, findings, heading, note, table
 from .pages import render_page
-from .wording import caveats, listed, share, with_interval
+from .wording import caveats, listed, mean_of, share, with_interval
 
 Parts = Iterator[Block | go.Figure]
 # What one sets out to compare. Any other difference could be the cause of a result.
@@ -155,7 +155,7 @@ def _by_run(rows: dict[str, dict[str, str]]) -> Block:
 
 
 def _estimate(row: Any, style: str) -> str:
-    return f"{with_interval(row.mean, row.low, row.high, style)}, n = {row.n:,}"
+    return f"{mean_of(row, style)}, n = {row.n:,}"
 
 
 def _setting(value: Any) -> str:

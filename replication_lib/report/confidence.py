@@ -7,7 +7,7 @@ import pandas as pd
 from ..figures.theme import CONDITION_STYLES
 from ..measures.intervals import LEAST_UNITS
 from .display import Block, findings, note, table
-from .wording import counted, with_interval
+from .wording import counted, mean_of
 
 
 def sample_findings(pairs: pd.DataFrame, confidence: pd.DataFrame) -> Block:
@@ -55,7 +55,7 @@ def growth_findings(growth: pd.DataFrame) -> Block:
     spans = {"cycle": "From cycle {} to {}", "copies_in_context": "At equal copies, from {} to {}"}
     sentences = [f"The fixed cohort has {counted(growth.n.max(), 'pair')}."]
     for alignment, rows in growth[growth.measure == "probability"].groupby("alignment", sort=False):
-        change = {row.condition: with_interval(row.mean, row.low, row.high, "+.2f") for row in rows.itertuples()}
+        change = {row.condition: mean_of(row, "+.2f") for row in rows.itertuples()}
         span = spans[alignment].format(rows.first_step.iloc[0], rows.last_step.iloc[0])
         sentences.append(f"{span}, probability changes by {change['natural']} in Natural and {change['icl']} in ICL.")
     return findings(" ".join(sentences))
@@ -66,10 +66,7 @@ def overlap_findings(high: pd.DataFrame, low: pd.DataFrame) -> Block:
     starts = [_point(curves, "cycle", 0, "natural") for curves in (high, low)]
     if starts[0] is None or starts[1] is None:
         return note("The split needs pairs on both sides of one half.")
-    above, below = (
-        f"{with_interval(start.mean, start.low, start.high, '.2f')} in the {counted(start.n, 'pair')}"
-        for start in starts
-    )
+    above, below = (f"{mean_of(start, '.2f')} in the {counted(start.n, 'pair')}" for start in starts)
     return findings(
         f"Natural’s probability at cycle 0 is {above} whose context already held over half of the unit’s bigrams, "
         f"and {below} whose context did not."
@@ -94,7 +91,7 @@ def tests_table(differences: pd.DataFrame) -> Block:
             "Natural minus": CONDITION_STYLES[row.condition].label,
             "Pairs": row.n,
             "Units": row.units,
-            "Mean (95% interval)": with_interval(row.mean, row.low, row.high, "+.3f"),
+            "Mean (95% interval)": mean_of(row, "+.3f"),
             "p": _p_value(row.p_value),
         }
         for row in differences.itertuples()
@@ -122,7 +119,7 @@ def _verdict(gap: Any) -> str:
 
 
 def _size(gap: Any) -> str:
-    return f"{with_interval(gap.mean, gap.low, gap.high, '+.3f')} over {counted(gap.n, 'pair')}"
+    return f"{mean_of(gap, '+.3f')} over {counted(gap.n, 'pair')}"
 
 
 def _p_value(p: float) -> str:

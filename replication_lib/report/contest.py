@@ -8,7 +8,7 @@ from ..measures.contest import SETTING
 from ..measures.intervals import LEAST_UNITS
 from ..remedies.catalogue import UNTOUCHED, contestants, setting_name, transformers_arguments
 from .display import Block, findings, note, table
-from .wording import counted, listed, share_of, with_interval
+from .wording import counted, listed, mean_of, share_of
 
 _COLUMNS = {
     "prevented": "Prevented",
@@ -101,7 +101,7 @@ def _cells(scores: pd.DataFrame, setting: Any, columns: dict[str, str]) -> dict[
 
 
 def _estimate(row: Any, style: str) -> str:
-    return _number(row.mean, style) if pd.isna(row.low) else with_interval(row.mean, row.low, row.high, style)
+    return _number(row.mean, style) if pd.isna(row.low) else mean_of(row, style)
 
 
 def _number(value: float, style: str) -> str:

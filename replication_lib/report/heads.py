@@ -12,7 +12,7 @@ from ..heads.readings import COMPARED
 from ..lens.lens import Lens
 from ..measures.ranking import extreme_heads, ranked
 from .display import Block, findings, note, table
-from .wording import counted, listed, signed, with_interval
+from .wording import counted, listed, mean_of, signed
 
 _PAPER_LENS_PROMPTS = 10_000
 _READOUTS = {"first_token": "the position that predicts each copy’s first token", "copy": "every position of each copy"}
@@ -110,7 +110,7 @@ def heads_table(ranking: pd.DataFrame, scores: pd.DataFrame, quality: pd.DataFra
     frame["Held-out KL"] = quality[quality.place == "held_out"].set_index("head").kl
     for condition in COMPARED:
         rows, label = ranked(ranking, condition), CONDITION_STYLES[condition].label
-        frame[f"{label}: contrast"] = {r.head: with_interval(r.mean, r.low, r.high, "+.3f") for r in rows.itertuples()}
+        frame[f"{label}: contrast"] = {r.head: mean_of(r, "+.3f") for r in rows.itertuples()}
         frame[f"{label}: logit gap"] = rows.set_index("head").logit_difference
     return table(frame.reset_index(names="Head"), folded_as=f"Every head, over {window(ranking)}")
 
@@ -122,15 +122,15 @@ def named_table(ranking: pd.DataFrame, effects: pd.DataFrame) -> Block:
         label = CONDITION_STYLES[condition].label
         for row in ranked(ranking, condition).itertuples():
             if row.head in rows:
-                rows[row.head][f"{label}: contrast"] = with_interval(row.mean, row.low, row.high, "+.3f")
+                rows[row.head][f"{label}: contrast"] = mean_of(row, "+.3f")
                 rows[row.head][f"{label}: rank"] = str(row.rank)
         for row in effects[effects.condition == condition].itertuples():
-            rows[row.heads][f"{label}: effect"] = with_interval(row.mean, row.low, row.high, "+.2f")
+            rows[row.heads][f"{label}: effect"] = mean_of(row, "+.2f")
     return table(pd.DataFrame.from_dict(rows, orient="index").fillna("–").reset_index(names="Heads"))
 
 
 def _with_contrast(row: Any) -> str:
-    return f"{row.head} at {with_interval(row.mean, row.low, row.high, '+.3f')}"
+    return f"{row.head} at {mean_of(row, '+.3f')}"
 
 
 def _correlation(first: pd.DataFrame, second: pd.DataFrame) -> float:

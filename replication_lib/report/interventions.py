@@ -11,7 +11,7 @@ from ..measures.causal import dissociation_verdict
 from ..measures.head_sets import set_size
 from ..measures.intervals import LEAST_UNITS
 from .display import Block, findings, note, table
-from .wording import counted, listed, signed, with_interval
+from .wording import counted, listed, mean_of, signed, with_interval
 
 _VERDICTS = {
     "supported": "The double dissociation holds: each condition is hurt more by its own heads than by the other’s.",
@@ -147,4 +147,4 @@ def _label(condition: str) -> str:
 
 
 def _estimate(row: Any) -> str:
-    return with_interval(row.mean, row.low, row.high, "+.2f")
+    return mean_of(row, "+.2f")

@@ -119,11 +119,8 @@ def _verdict(row: Any) -> str:
         return f"{row.verdict} (in part)"
     if row.tested in (0, row.parts):
         return row.verdict
-    return (
-        f"{row.verdict} ({row.tested} of {row.parts} parts were: {row.so_far})"
-        if row.verdict == NOT_TESTED
-        else (f"{row.verdict} (on {row.tested} of {row.parts} parts)")
-    )
+    so_far = f"{row.so_far} " if row.verdict == NOT_TESTED else ""
+    return f"{row.verdict} ({so_far}on {row.tested} of {row.parts} parts)"
 
 
 def _part(row: Any) -> str:

@@ -10,7 +10,7 @@ from ..loops.pairs import context
 from ..models.vocabulary import Vocabulary
 from .display import Block, findings, note, table
 from .marked_text import key, marked_sample
-from .wording import counted, listed, share_of, with_interval
+from .wording import counted, listed, mean_of, share_of
 
 _ALIGNMENTS = {"cycle": "under the paper’s numbering", "copies_in_context": "at equal copies"}
 _MEASURES = {"repeats": "Repeats", "still_looping": "Still looping", "rouge_l": "ROUGE-L", "never_left": "Never left"}
@@ -57,7 +57,7 @@ def floor_findings(floor: pd.DataFrame, human: pd.DataFrame) -> Block:
 def differences_findings(overall: pd.DataFrame) -> Block:
     sentences = []
     for alignment, rows in overall.groupby("alignment", sort=False):
-        cell = {row.measure: with_interval(row.mean, row.low, row.high, "+.2f") for row in rows.itertuples()}
+        cell = {row.measure: mean_of(row, "+.2f") for row in rows.itertuples()}
         sentences.append(
             f"Over every p above 0, {_ALIGNMENTS[alignment]}, Natural minus ICL is {cell['rouge_l']} in ROUGE-L and "
             f"{cell['still_looping']} in the share still looping."
@@ -124,4 +124,4 @@ def _median_survival(samples: pd.DataFrame) -> str:
 
 
 def _score(row: Any) -> str:
-    return with_interval(row.mean, row.low, row.high, ".2f")
+    return mean_of(row, ".2f")

@@ -39,6 +39,11 @@ def with_interval(value: float, low: float, high: float, style: str) -> str:
     return f"{value:{style}} ({interval})".replace("-", "−")
 
 
+def mean_of(row: Any, style: str) -> str:
+    """Write a row's `mean` with its interval."""
+    return with_interval(row.mean, row.low, row.high, style)
+
+
 def share(row: Any) -> str:
     return "–" if row.n == 0 else f"{percent(row.share)} ({percent(row.low)} to {percent(row.high)})"
 

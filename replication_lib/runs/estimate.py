@@ -11,12 +11,12 @@ import torch
 
 from ..heads.ablation import MEAN_DOCUMENTS
 from ..heads.names import Layout
-from ..measures.head_sets import set_size
 from ..models.loading import choose_device
 from ..models.products import PACKED_BYTES
 from ..models.vocabulary import OPENING_TOKENS
 from ..remedies.catalogue import contestants
 from .calibration import model_rates, toy_rates
+from .interventions import shortlist_size
 from .notebook_files import DATA_STUDY, SCORECARD, WITHOUT_MODEL, notebook_paths, selected_notebooks
 from .run import Run
 from .settings import Settings
@@ -65,6 +65,7 @@ class _PaperSections:
         self.prompts, self.heads = len(run.prompts), self.config.n_layers * self.config.n_heads
         self.lens_texts = min(self.settings.lens_prompts, max(0, len(run.draw.documents) - self.prompts))
         self.pairs, self.named_heads = _LOOPING * self.prompts, len(run.interventions.named_heads)
+        self.lens_kinds = run.heads.lens_kinds
 
     def costs(self, names: Sequence[str]) -> dict[str, Cost]:
         sections = {
@@ -129,8 +130,7 @@ class _PaperSections:
         return Cost(seconds, memory + 400 * points * self.heads, 2 * lens + 90 * points * self.heads)
 
     def _heads(self) -> Cost:
-        chosen = self.settings.lens_positions
-        costs = [self._lens(kind == "document") for kind in ("prompt", "document") if chosen in (kind, "both")]
+        costs = [self._lens(kind == "document") for kind in self.lens_kinds]
         if self.named_heads:  # each alone, all together, and none
             costs.append(self._passes(self._ablation_tokens(self.named_heads + 2), 0))
         return _in_turn(*costs)
@@ -151,8 +151,8 @@ class _PaperSections:
     def _interventions(self) -> Cost:
         settings = self.settings
         pairs, entrants = (min(0.8 * self.pairs, most) for most in (settings.ablation_pairs, settings.remedy_pairs))
-        size = set_size(Layout(self.config.n_layers, self.config.n_heads))
-        singles, sets = min(self.heads, max(settings.ablated_heads, 4 * size)), 7 * (1 + settings.random_sets)
+        shortlisted = shortlist_size(settings, Layout(self.config.n_layers, self.config.n_heads))
+        singles, sets = min(self.heads, shortlisted), 7 * (1 + settings.random_sets)
         human = sets * settings.human_documents * 110
         tokens = self._ablation_tokens(singles + sets) + human
         remedies = len(contestants(settings.remedies)) + 1

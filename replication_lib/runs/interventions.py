@@ -9,17 +9,24 @@ from torch import Tensor
 
 from ..heads.ablation import MEAN_DOCUMENTS, head_means, mean_ablated
 from ..heads.effects import estimated_effects, log_odds, loop_survival, testable_pairs, text_loss
-from ..heads.names import PAPER_HEADS, PAPER_MODEL, locate
+from ..heads.names import PAPER_HEADS, PAPER_MODEL, Layout, locate
 from ..heads.readings import COMPARED
 from ..measures.causal import effects_of
 from ..measures.head_sets import set_size, shortlist
 from ..remedies.catalogue import contestants
 from .folder import plain_values
+from .settings import Settings
 
 if TYPE_CHECKING:
     from .run import Run
 
 _LOSS_TOKENS = 128
+
+
+def shortlist_size(settings: Settings, layout: Layout) -> int:
+    """Raise `ablated_heads` to what the sets and the contest need."""
+    shares = [share for name, share in contestants(settings.remedies) if name == "ablation"]
+    return max(settings.ablated_heads, 4 * set_size(layout), *(round(share * len(layout.names)) for share in shares))
 
 
 class InterventionStages:
@@ -48,10 +55,7 @@ class InterventionStages:
         """Ablate heads one at a time: all of them, or a shortlist if there are more than `ablated_heads`."""
         run, layout, readout = self._run, self._run.heads.layout, self._run.settings.readout
         heads = layout.names
-        in_contest = [
-            round(share * len(heads)) for name, share in contestants(run.settings.remedies) if name == "ablation"
-        ]
-        count = max(run.settings.ablated_heads, 4 * set_size(layout), *in_contest)
+        count = shortlist_size(run.settings, layout)
         if count < len(heads):
             choosing = sample[~sample.held_out]
             estimates = run.single(

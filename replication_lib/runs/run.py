@@ -1,6 +1,6 @@
 """A run: checked inputs, and stages that compute only the shards that are missing."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -22,15 +22,14 @@ from ..models.memory import require_room
 from ..models.model import Model
 from ..models.source import find_model
 from ..models.vocabulary import load_vocabulary
-from ..progress import portion, progress
 from ..text.corpus import read_documents
 from ..text.prompts import draw_prompts
 from .contest import ContestStages
 from .folder import RunFolder, plain_values
 from .heads import HeadStages
 from .interventions import InterventionStages
-from .remote import on_workers
 from .settings import Settings
+from .shards import read_or_compute
 from .sweep import SweepStages
 from .synthetic import SyntheticStages
 from .toy import ToyStages
@@ -219,20 +218,7 @@ class Run:
             return [compute(part) for part in parts]
         shared = [_STAGE_VERSIONS[stage], self._model_identity if pretrained else None, options]
         names = [self.folder.shard_name(stage, [*shared, plain_values(part)]) for part in parts]
-        with self.folder.locked():
-            shards = {name: self.folder.read_table(name) for name in names}
-            missing = {name: part for name, part in zip(names, parts, strict=True) if shards[name] is None}
-            remote = self.distributed and pretrained and bool(missing)
-            if missing and pretrained and not remote:
-                _ = self.model  # load it first, or the wait would count towards the time remaining
-            left = sum(map(len, missing.values()))
-            with progress(label, len(inputs), done=len(inputs) - left, delay=0 if left else 1) as advance:
-                waiting, work = list(missing), list(missing.values())
-                for place, shard in on_workers(self, compute, work) if remote else _in_turn(compute, work):
-                    shards[waiting[place]] = shard
-                    self.folder.write(self.description, waiting[place], shard)
-                    advance(len(work[place]) if remote else 0)
-        return [shards[name] for name in names]
+        return read_or_compute(self, label, names, parts, compute, pretrained)
 
     def pair_shards(
         self, stage: str, label: str, pairs: pd.DataFrame, options: Any, compute: Callable[[pd.DataFrame], pd.DataFrame]
@@ -252,12 +238,3 @@ class Run:
                 f"A run stores only the untouched model's results, and this comes from ablating {', '.join(heads)}. "
                 "Inside ablate(), call rl.generate, rl.sample or rl.confidence directly."
             )
-
-
-def _in_turn(
-    compute: Callable[[pd.DataFrame], pd.DataFrame], parts: list[pd.DataFrame]
-) -> Iterator[tuple[int, pd.DataFrame]]:
-    for place, part in enumerate(parts):
-        with portion(len(part)):
-            shard = compute(part)
-        yield place, shard

@@ -123,7 +123,7 @@ class Settings(BaseModel):
     prompt_characters: Whole = Field(50, ge=1, description="how much of a document is its prompt")
     max_new_tokens: Whole = Field(300, ge=1, description="the most tokens to generate from a prompt")
     cycles: Whole = Field(10, ge=1, description="how many cycles to measure")
-    seed: Whole = Field(0, ge=0, description="seeds the draw of prompts, the control's text and the intervals")
+    seed: Whole = Field(0, ge=0, description="seeds the prompts, controls, lenses, samples, toy models and intervals")
     shard_size: Whole = Field(128, ge=1, description="how many prompts to finish between saves")
     # These change no result, so they are left out of what describes a run.
     workers: Whole | None = Field(None, ge=1, exclude=True, description="start this many Dask workers on this machine")

@@ -1,4 +1,4 @@
-"""Running totals of a scan. They grow with the distinct units and groups, and hold no whole texts."""
+"""Running totals of a scan. They grow with the distinct units and groups, and keep only a few texts as examples."""
 
 import hashlib
 from collections import Counter, defaultdict

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from ..measures.loops import PAPER_SHARES
 from .rules import Claim, Part, above, at_least, below, between
 
 SMALL, MAIN, LARGE, TOY = "pythia-70m", "pythia-1.4b", "pythia-6.9b", "toy models"
@@ -11,7 +12,7 @@ ACTIVE = 0.05
 NET = "net"
 
 _CONDITIONS = {"natural": "Natural", "icl": "ICL"}
-_LOOP_SHARES = {SMALL: 0.989, MAIN: 0.825, LARGE: 0.831}
+_LOOP_SHARES = {name: PAPER_SHARES[f"eleutherai/{name}"] for name in (SMALL, MAIN, LARGE)}
 _BOTH_REPLACED = [f"{first}/{second}" for first in ("uniform", "observed") for second in ("uniform", "observed")]
 
 

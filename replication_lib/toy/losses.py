@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..negatives import inclusion_chances
 from .transformer import ToyTransformer
 
 _NEGATIVES = 512
@@ -16,10 +17,7 @@ def full_loss(model: ToyTransformer, rows: Tensor) -> Tensor:
 
 def negative_chances(frequencies: Tensor) -> Tensor:
     """Give each token its chance of being a step's negative, so that about 512 are."""
-    chances = frequencies**_FLATTENING
-    for _ in range(20):
-        chances = (chances * _NEGATIVES / chances.sum()).clamp(max=1)
-    return chances
+    return inclusion_chances(frequencies**_FLATTENING, _NEGATIVES)
 
 
 def sampled_loss(model: ToyTransformer, rows: Tensor, chances: Tensor, generator: torch.Generator) -> Tensor:

@@ -1,0 +1,40 @@
+"""Read a stage's shards, and compute the missing ones here or on workers."""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from ..progress import portion, progress
+from .remote import on_workers
+
+if TYPE_CHECKING:
+    from .run import Run
+
+Compute = Callable[[pd.DataFrame], pd.DataFrame]
+
+
+def read_or_compute(
+    run: "Run", label: str, names: list[str], parts: list[pd.DataFrame], compute: Compute, pretrained: bool
+) -> list[pd.DataFrame]:
+    with run.folder.locked():
+        shards = {name: run.folder.read_table(name) for name in names}
+        missing = {name: part for name, part in zip(names, parts, strict=True) if shards[name] is None}
+        remote = run.distributed and pretrained and bool(missing)
+        if missing and pretrained and not remote:
+            _ = run.model  # load it first, or the wait would count towards the time remaining
+        total, left = sum(map(len, parts)), sum(map(len, missing.values()))
+        with progress(label, total, done=total - left, delay=0 if left else 1) as advance:
+            waiting, work = list(missing), list(missing.values())
+            for place, shard in on_workers(run, compute, work) if remote else _in_turn(compute, work):
+                shards[waiting[place]] = shard
+                run.folder.write(run.description, waiting[place], shard)
+                advance(len(work[place]) if remote else 0)
+    return [shards[name] for name in names]
+
+
+def _in_turn(compute: Compute, parts: list[pd.DataFrame]) -> Iterator[tuple[int, pd.DataFrame]]:
+    for place, part in enumerate(parts):
+        with portion(len(part)):
+            shard = compute(part)
+        yield place, shard
