@@ -48,7 +48,7 @@ def _gaps(run: StoredTables) -> pd.DataFrame:
     gaps = run.read("confidence_differences").query("measure == 'probability' and condition == 'icl'")
     cells = _estimates(gaps[gaps.step.isin([0, 1, 2, 7])], "alignment", "step", "+.3f")
     named = {"cycle": "By the paper’s cycles", "copies_in_context": "At equal copies"}
-    return cells.rename(columns=named).fillna("ICL has no such step").rename(index=str).reset_index(names="Step")
+    return cells.rename(columns=named).fillna("ICL has no such step").rename(index=str).reset_index(names="Cycle, or copies")
 
 
 def _overview(run: StoredTables) -> pd.DataFrame:
@@ -63,6 +63,13 @@ def _overview(run: StoredTables) -> pd.DataFrame:
     rows = {(row.alignment, row.step, row.condition): row for row in gaps.itertuples()}
     shares = {"Ends in a cycle": share(cycles), "ICL keeps it": share(kept)}
     return pd.DataFrame([shares | {name: mean_of(rows[point], "+.2f") for name, point in points.items()}])
+
+
+def _overlap(run: StoredTables) -> pd.DataFrame:
+    gaps = run.read("confidence_differences_by_overlap").query("measure == 'probability' and condition == 'icl'")
+    rows = gaps.query("alignment == 'copies_in_context' and step == 1").itertuples()
+    names = {True: "Gap at one copy: prior overlap above one half", False: "One half or less"}
+    return pd.DataFrame([{names[row.above_half]: f"{mean_of(row, '+.2f')}, n = {row.n}" for row in rows}])
 
 
 def _heads(run: StoredTables) -> pd.DataFrame:
@@ -123,6 +130,7 @@ _TABLES: dict[str, Callable[[StoredTables], Any]] = {
     "rates": _rates,
     "gaps": _gaps,
     "overview": _overview,
+    "overlap": _overlap,
     "heads": _heads,
     "named": lambda run: named_table(run.read("head_ranking"), run.read("named_head_effect_means")).frame,
     "dissociation": _dissociation,
