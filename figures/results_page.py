@@ -22,6 +22,7 @@ HERE = Path(__file__).parent
 RESULTS = HERE.parent / "docs" / "results.md"
 _PLACE = re.compile(r"(<!-- (\w+) of (\S+) -->\n).*?(?=<!-- end -->)", re.DOTALL)
 _LABELS = {condition: CONDITION_STYLES[condition].label for condition in COMPARED}
+_WIDEST = 6  # more values of p than this would not fit across the page
 
 
 def results_page() -> str:
@@ -104,6 +105,8 @@ def _dissociation(run: StoredTables) -> pd.DataFrame:
 
 def _surfaces(run: StoredTables) -> pd.DataFrame:
     surfaces = run.read("top_p_surfaces").query("alignment == 'cycle'")
+    if len(top_ps := sorted(surfaces.top_p.unique())) > _WIDEST:
+        surfaces = surfaces[surfaces.top_p.isin(top_ps[::2])]
     means = surfaces.set_index(["measure", "step", "condition", "top_p"])["mean"].sort_index()
     rows = [
         {"Share that repeats; ROUGE-L": f"{label}, cycle {step}"}
