@@ -49,7 +49,12 @@ def _gaps(run: StoredTables) -> pd.DataFrame:
     gaps = run.read("confidence_differences").query("measure == 'probability' and condition == 'icl'")
     cells = _estimates(gaps[gaps.step.isin([0, 1, 2, 7])], "alignment", "step", "+.3f")
     named = {"cycle": "By the paper’s cycles", "copies_in_context": "At equal copies"}
-    return cells.rename(columns=named).fillna("ICL has no such step").rename(index=str).reset_index(names="Cycle, or copies")
+    return (
+        cells.rename(columns=named)
+        .fillna("ICL has no such step")
+        .rename(index=str)
+        .reset_index(names="Cycle, or copies")
+    )
 
 
 def _overview(run: StoredTables) -> pd.DataFrame:

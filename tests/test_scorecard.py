@@ -26,6 +26,7 @@ from replication_lib.scorecard.verdicts import verdicts
 
 ALIKE = {"L1H1": (0.9, 0.9, 1, 1)}
 NET = "contrast less the bias-only lens’s"
+SAME_UNITS = "both conditions are ranked on the same units"
 
 
 def main(tables):
@@ -193,6 +194,23 @@ def test_a_shift_of_every_head_passes_for_diffuse_contrast_only_under_the_fixed_
     assert (verdict(parts, "P8"), verdict(parts, "P8", NET)) == ("supported", "contradicted")
     assert summary(parts, "paper").set_index("")["Rules that differ"]["P8"] == f"{NET}: contradicted"
     assert "Rules that differ" not in summary(parts_of(main(contrast())), "paper")
+
+
+def test_ranking_on_the_same_units_passes_stays_open_and_fails():
+    found = [verdict(parts_of(case), "P10", SAME_UNITS) for case in CASES["P10"]()]
+    assert found == ["supported", "inconclusive", "contradicted", "contradicted"]
+
+
+def test_identical_conditions_with_noisy_leaders_fail_only_the_fixed_rule_and_the_findings_say_so():
+    table = contrast()["contrast_prompt"]
+    noise = np.random.default_rng(0).normal(size=(40, table["head"].nunique()))
+    identical = {"contrast_prompt": table.assign(contrast=noise[table.pair, pd.factorize(table["head"])[0]])}
+    runs = [made_up_run("70m", identical | samples(lead=0)), made_up_run("1.4b", samples())]
+    parts = judge(runs)
+    assert (verdict(parts, "P10"), verdict(parts, "P10", SAME_UNITS)) == ("contradicted", "supported")
+    assert set(parts.query("rule == @SAME_UNITS and part.str.contains('resamples')").value) == {1}
+    assert verdict_findings(parts, runs[0].description).findings[1].startswith("For P10, the fixed rule can mislead")
+    assert "mislead" not in " ".join(verdict_findings(judge(runs[1:]), runs[1].description).findings)
 
 
 def test_an_onset_that_never_came_is_late_but_has_no_upper_bound():

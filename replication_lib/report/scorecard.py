@@ -29,6 +29,10 @@ def verdict_findings(parts: pd.DataFrame, first_run: dict[str, Any]) -> Block:
         deciding = judged[judged.view == VIEWS[study][0]]
         fixed, extensions = deciding[deciding.rule == FIXED], deciding[deciding.rule == EXTENSION]
         sentences.append(f"The claims of {name}, on {corpus_name(first_run['settings'])}: {_tally(fixed)}.")
+        if len(disputed := _differing(deciding).claim.drop_duplicates()):
+            sentences.append(
+                f"For {listed(disputed)}, the fixed rule can mislead, and one beside it comes out otherwise."
+            )
         for subject, rows in extensions[extensions.tested > 0].groupby("subject", sort=False):
             sentences.append(f"The same rules on {subject}, as an extension and no test of {name}: {_tally(rows)}.")
     both = _verdicts_of(parts, "paper").query("rule in (@FIXED, @EXTENSION)")
@@ -51,8 +55,7 @@ def summary(parts: pd.DataFrame, study: str) -> pd.DataFrame:
     for claim in _claims(study):
         own = judged[judged.claim == claim.id]
         fixed, tested = own[own.rule == FIXED], own[(own.view == VIEWS[study][0]) & (own.tested > 0)]
-        differing = tested[tested.rule.isin(claim.beside) & (tested.so_far != fixed.so_far.iloc[0])]
-        others = tested[tested.rule == EXTENSION]
+        differing, others = _differing(tested), tested[tested.rule == EXTENSION]
         rows.append(
             {"": claim.id, "Claim": claim.text, "The source": claim.figure}
             | {_VIEW_NAMES[row.view]: _verdict(row) for row in fixed.itertuples()}
@@ -101,6 +104,13 @@ def _claims(study: str) -> list[Claim]:
 
 def _verdicts_of(parts: pd.DataFrame, study: str) -> pd.DataFrame:
     return verdicts(parts[parts.view.isin(VIEWS[study])])
+
+
+def _differing(judged: pd.DataFrame) -> pd.DataFrame:
+    """Return the tested rules, among one view's, that come out otherwise than their claim's fixed one."""
+    fixed = judged[judged.rule == FIXED].set_index("claim").so_far
+    beside = judged[~judged.rule.isin([FIXED, EXTENSION]) & (judged.tested > 0)]
+    return beside[beside.so_far != beside.claim.map(fixed)]
 
 
 def _tally(judged: pd.DataFrame) -> str:

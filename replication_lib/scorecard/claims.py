@@ -53,6 +53,12 @@ def _with_net_rule(claim: Claim) -> Claim:
     return replace(claim, beside={"contrast less the bias-only lens’s": parts} | claim.beside)
 
 
+def _alike(quantity: str) -> list[Part]:
+    text = "the share of resamples with ICL’s two best heads among Natural’s four best"
+    gap = Part(f"the size of P12’s gap, less {MAIN}’s", "size of icl lead", below(0), less=(1, MAIN))
+    return [Part(text, quantity, at_least(0.95), tolerated=at_least(0.05)), gap]
+
+
 def _ratio(condition: str, region: pd.Interval) -> Part:
     return Part(f"{condition}: final performance over the original’s", f"{condition} ratio", region)
 
@@ -169,15 +175,8 @@ CLAIMS = [
         "Figures 7 and 9",
         SMALL,
         "03_heads.html#do-the-two-conditions-light-up-the-same-heads",
-        [
-            Part(
-                "the share of resamples with ICL’s two best heads among Natural’s four best",
-                "leaders shared",
-                at_least(0.95),
-                tolerated=at_least(0.05),
-            ),
-            Part(f"the size of P12’s gap, less {MAIN}’s", "size of icl lead", below(0), less=(1, MAIN)),
-        ],
+        _alike("leaders shared"),
+        {"both conditions are ranked on the same units": _alike("leaders shared on the same units")},
     ),
     Claim(
         "P11",

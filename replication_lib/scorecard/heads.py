@@ -58,6 +58,10 @@ class _Halves:
         """Return the held-out [pair, head] contrast over these steps."""
         return self._by_pair(self._testing, condition, steps)
 
+    def whole(self, condition: str) -> pd.DataFrame:
+        """Return the [pair, head] contrast of both halves."""
+        return pd.concat([self._by_pair(half, condition, RANKED_STEPS) for half in (self._choosing, self._testing)])
+
     def mean(self, quantity: str, by_pair: pd.Series, head: str) -> Measured:
         known = by_pair.dropna()
         return Measured(quantity, len(known), *bootstrap_mean(known, self.units[known.index], self.seed), head)
@@ -117,7 +121,18 @@ def _opposition(halves: _Halves) -> Iterator[Measured]:
 
 def _agreement(halves: _Halves) -> Iterator[Measured]:
     best, natural = halves.choosing("icl").nlargest(2).index, halves.testing("natural")
+    yield _among_leaders("leaders shared", halves, natural, natural.columns.isin(best), ", ".join(best))
+    # Noise that moves the leaders between the halves fails that test even if the conditions are identical.
+    natural, icl = map(halves.whole, COMPARED)
+    best_each_time = stats.rankdata(-halves.resampled(icl)[1:], "ordinal", axis=1) <= 2
+    yield _among_leaders("leaders shared on the same units", halves, natural, best_each_time)
+
+
+def _among_leaders(
+    quantity: str, halves: _Halves, natural: pd.DataFrame, best: np.ndarray, detail: str = ""
+) -> Measured:
+    """`best` marks heads, either once or in each resample."""
     ranks = stats.rankdata(-halves.resampled(natural)[1:], "max", axis=1)
-    share = (ranks[:, natural.columns.isin(best)] <= 4).all(1).mean()
+    share = ((ranks <= 4) | ~best).all(1).mean()
     bound = share if halves.units[natural.index].nunique() >= LEAST_UNITS else np.nan
-    yield Measured("leaders shared", len(natural), share, bound, bound, ", ".join(best))
+    return Measured(quantity, len(natural), share, bound, bound, detail)
