@@ -212,6 +212,10 @@ def test_identical_conditions_with_noisy_leaders_fail_only_the_fixed_rule_and_th
     assert verdict_findings(parts, runs[0].description).findings[1].startswith("For P10, the fixed rule can mislead")
     assert "mislead" not in " ".join(verdict_findings(judge(runs[1:]), runs[1].description).findings)
 
+    parts.loc[(parts.rule == SAME_UNITS) & parts.part.str.contains("resamples"), "verdict"] = "not tested"
+    assert "mislead" not in " ".join(verdict_findings(parts, runs[0].description).findings)
+    assert SAME_UNITS not in summary(parts, "paper").to_csv()
+
 
 def test_an_onset_that_never_came_is_late_but_has_no_upper_bound():
     delay = parts_of(toy("uniform/kept", 0.4, None)).query("claim == 'B2'").iloc[1]
