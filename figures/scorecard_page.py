@@ -25,7 +25,7 @@ def scorecard_page() -> str:
         "paper's own corpus is not tested. [The method](claims.md) explains the verdicts. Brackets hold 95% intervals.",
         "Read each verdict with its limits, which are in [the results](results.md). Above all, P6 to P9 rest on "
         "[a weak lens](results.md#the-papers-four-heads), and the rule that subtracts the bias-only lens was added "
-        "after their results were seen. B7 mostly ranks "
+        "after their results were seen, as was the rule beside P10. B7 mostly ranks "
         "[models that do not copy](results.md#do-the-posts-explanations-hold).",
     ]
     for study in ("paper", "post"):
