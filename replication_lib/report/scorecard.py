@@ -109,11 +109,11 @@ def _verdicts_of(parts: pd.DataFrame, study: str) -> pd.DataFrame:
 def _differing(judged: pd.DataFrame) -> pd.DataFrame:
     """Return the tested rules, among one view's, that come out otherwise than their claim's fixed one."""
     judged = judged.assign(missing=judged.parts - judged.tested)
-    fixed = judged[judged.rule == FIXED].set_index("claim")
     beside = judged[~judged.rule.isin([FIXED, EXTENSION]) & (judged.tested > 0)]
+    fixed = judged[judged.rule == FIXED].set_index("claim").reindex(beside.claim).set_axis(beside.index)
     # A rule with less data may lack the very part that decided the fixed one; only a contradiction stands regardless.
-    comparable = (beside.missing <= beside.claim.map(fixed.missing)) | (beside.so_far == CONTRADICTED)
-    return beside[comparable & (beside.so_far != beside.claim.map(fixed.so_far))]
+    undecided = (beside.missing > fixed.missing) & (beside.so_far != CONTRADICTED)
+    return beside[~undecided & (beside.so_far != fixed.so_far)]
 
 
 def _tally(judged: pd.DataFrame) -> str:
