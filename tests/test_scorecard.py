@@ -217,6 +217,20 @@ def test_identical_conditions_with_noisy_leaders_fail_only_the_fixed_rule_and_th
     assert SAME_UNITS not in summary(parts, "paper").to_csv()
 
 
+@pytest.mark.parametrize(
+    ("fixed", "beside", "shown"),
+    [
+        ("supported", ["contradicted", "not tested"], "contradicted (on 1 of 2 parts)"),
+        ("not tested", ["supported", "supported"], "supported"),
+    ],
+)
+def test_a_rule_differs_if_it_fails_on_less_data_or_is_the_only_one_tested(fixed, beside, shown):
+    parts = parts_of(main(contrast())).query("claim == 'P10' and view == 'cycle' and rule != 'extension'").copy()
+    parts.loc[parts.rule == "fixed", "verdict"] = fixed
+    parts.loc[parts.rule == SAME_UNITS, "verdict"] = beside
+    assert summary(parts, "paper").set_index("")["Rules that differ"]["P10"] == f"{SAME_UNITS}: {shown}"
+
+
 def test_an_onset_that_never_came_is_late_but_has_no_upper_bound():
     delay = parts_of(toy("uniform/kept", 0.4, None)).query("claim == 'B2'").iloc[1]
     assert (delay.verdict, delay.low, delay.high) == ("supported", 2000, np.inf)
