@@ -7,6 +7,7 @@ from .compat import install
 
 if TYPE_CHECKING:
     from .decoding.generation import generate, sample
+    from .decoding.plain_guard import GuardProcessor, guarded_generate
     from .errors import InputError
     from .heads.ablation import ablate
     from .heads.writes import head_writes
@@ -31,10 +32,12 @@ if TYPE_CHECKING:
     from .studies.synthetic.replacement import replace_tokens
     from .studies.synthetic.structure import repetition_fraction, sequence_mask
     from .text.corpus import load_corpus
+    from .tools.cure.cure import cure
     from .tools.diagnose.diagnose import diagnose
     from .tools.scan.api import scan
 
 __all__ = [
+    "GuardProcessor",
     "InputError",
     "LoopWatcher",
     "ablate",
@@ -44,10 +47,12 @@ __all__ = [
     "confidence",
     "contexts",
     "contrast",
+    "cure",
     "diagnose",
     "find_cycle",
     "find_loops",
     "generate",
+    "guarded_generate",
     "head_writes",
     "load_corpus",
     "load_lens",
@@ -69,6 +74,7 @@ __all__ = [
 
 # Names load on first use: importing TransformerLens takes seconds, and `--help` needs none of it.
 _HOMES = {
+    "GuardProcessor": ".decoding.plain_guard",
     "InputError": ".errors",
     "LoopWatcher": ".loops.watcher",
     "ablate": ".heads.ablation",
@@ -78,10 +84,12 @@ _HOMES = {
     "confidence": ".loops.confidence",
     "contexts": ".loops.contexts",
     "contrast": ".lens.contrast",
+    "cure": ".tools.cure.cure",
     "diagnose": ".tools.diagnose.diagnose",
     "find_cycle": ".loops.cycles",
     "find_loops": ".loops.detection",
     "generate": ".decoding.generation",
+    "guarded_generate": ".decoding.plain_guard",
     "head_writes": ".heads.writes",
     "load_corpus": ".text.corpus",
     "load_lens": ".lens.lens",

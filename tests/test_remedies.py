@@ -8,7 +8,7 @@ from oracles import decode_one_by_one, plain
 from test_sampling import assert_fits
 
 from replication_lib.decoding.decoder import decode
-from replication_lib.decoding.remedies import REMEDIES, transformers_arguments
+from replication_lib.decoding.remedies import USUAL, transformers_arguments
 from replication_lib.decoding.remedy_choosers import chooser
 from replication_lib.decoding.sampling import row_keys
 from replication_lib.models.cache import KeyValueCache
@@ -34,7 +34,7 @@ def decoded(model, prompts, remedy, strength, **options):
     return [row.generated for row in rows]
 
 
-@pytest.mark.parametrize("remedy", [name for name in REMEDIES if name != "ablation"])
+@pytest.mark.parametrize("remedy", [name for name in USUAL if name != "ablation"])
 def test_drafts_batch_and_order_change_nothing(centred, monkeypatch, remedy):
     prompts, widths, feed = centred.vocabulary.prompt_ids(TEXTS, LIMIT), [], KeyValueCache.feed
 

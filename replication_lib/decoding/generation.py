@@ -1,18 +1,18 @@
 """Greedy and sampled continuations, and how each one ends."""
 
 from collections.abc import Iterable
-from numbers import Real
 from os.path import commonprefix
 
 import pandas as pd
 
-from ..errors import InputError, require_count, require_seed
+from ..errors import require_count, require_seed
 from ..loops.cycles import classify
 from ..models.inputs import listed
 from ..models.model import Model, require_model
 from ..models.vocabulary import Prompt, Vocabulary
-from .decoder import decode
-from .sampling import nucleus, row_keys
+from .decoder import Row
+from .remedy_choosers import Processor, checked_remedy, finish_under
+from .sampling import checked_top_p, row_keys
 
 _COLUMNS = {
     "prompt": "str",
@@ -26,31 +26,43 @@ _COLUMNS = {
 }
 
 
-def generate(model: Model, prompts: Iterable[Prompt], *, max_new_tokens: int = 300) -> pd.DataFrame:
+def generate(
+    model: Model, prompts: Iterable[Prompt], *, max_new_tokens: int = 300, remedy: str | Processor | None = None
+) -> pd.DataFrame:
     """Decode each prompt (a string, token ids or a conversation) greedily, and return a row for each, in order.
 
     `text` is the continuation. `generated_ids` leaves out the end-of-text token. `onset` and `period` are missing
     without a loop. `bos` says whether `prompt_ids` opens with a BOS token that the tokenizer's convention calls for.
+
+    `remedy` is a name such as "guard" or "dry=0.8", or a logits processor that keeps no state between its calls.
+    The guard adds the columns `alarms` and `discarded`, the tokens that it took back.
     """
-    return sample(model, prompts, top_p=0, max_new_tokens=max_new_tokens)
+    return sample(model, prompts, top_p=0, max_new_tokens=max_new_tokens, remedy=remedy)
 
 
 def sample(
-    model: Model, prompts: Iterable[Prompt], top_p: float = 0.9, seed: int = 0, *, max_new_tokens: int = 300
+    model: Model,
+    prompts: Iterable[Prompt],
+    top_p: float = 0.9,
+    seed: int = 0,
+    *,
+    max_new_tokens: int = 300,
+    remedy: str | Processor | None = None,
 ) -> pd.DataFrame:
     """Return `generate`'s table under nucleus sampling, at temperature 1. A `top_p` of 0 is greedy, and 1 cuts nothing.
 
     A row depends on the seed and its own prompt, not on the others. Identical prompts get different samples.
     """
-    if isinstance(top_p, bool) or not isinstance(top_p, Real) or not 0 <= float(top_p) <= 1:
-        raise InputError(f"top_p must be a number from 0 (greedy) to 1 (no cut), not {top_p!r}.")
+    top_p, setting = checked_top_p(top_p), checked_remedy(remedy)
     require_seed(seed)
     require_count("max_new_tokens", max_new_tokens)
     require_model(model)
     given = list(listed(prompts, "prompts"))
     vocabulary, bos_id = model.vocabulary, model.vocabulary.bos_id
     prompt_ids = vocabulary.prompt_ids(given, max_new_tokens)
-    rows = decode(model, prompt_ids, max_new_tokens, nucleus(float(top_p)), row_keys(prompt_ids, seed))
+    keys = row_keys(prompt_ids, seed)
+    rows = [Row(list(ids), len(ids), key, max_new_tokens) for ids, key in zip(prompt_ids, keys, strict=True)]
+    guards = finish_under(model, rows, *setting, top_p=top_p)
     records = [
         (
             prompt if isinstance(prompt, str) else vocabulary.decode(ids),
@@ -62,6 +74,8 @@ def sample(
         for prompt, ids, row in zip(given, prompt_ids, rows, strict=True)
     ]
     table = pd.DataFrame(records, columns=list(_COLUMNS)).astype(_COLUMNS)
+    if guards is not None:
+        table = table.assign(alarms=[one.alarms for one in guards], discarded=[one.discarded for one in guards])
     return model.marked(table.assign(text=continuations(vocabulary, table)))
 
 

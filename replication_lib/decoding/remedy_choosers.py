@@ -1,7 +1,7 @@
 """Each remedy as a chooser for the one decoder."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -9,47 +9,154 @@ import torch
 import transformers
 from torch import Tensor
 
-from . import penalties
-from .choosers import Chooser, Key, greedy
-from .remedies import UNTOUCHED
+from ..errors import InputError
+from ..models.model import Model
+from .choosers import Chooser, Key
+from .decoder import Row, finish
+from .guard import Guard
+from .guarded_rows import finish_guarded, guarded
+from .remedies import (
+    MODEL_DEFAULTS,
+    NEUTRAL,
+    NEUTRAL_SAMPLING,
+    REMEDIES,
+    UNTOUCHED,
+    one_setting,
+    transformers_arguments,
+)
 from .sampling import nucleus
 
-
-def chooser(remedy: str, strength: float) -> Chooser:
-    """Ablation changes the model and not the choice, so its chooser is greedy."""
-    builders: dict[str, Callable[[], Chooser]] = {
-        UNTOUCHED: lambda: greedy,
-        "ablation": lambda: greedy,
-        # The nucleus of transformers' TopPLogitsWarper, without its sort.
-        "top_p": lambda: nucleus(strength),
-        "temperature": lambda: _sampling(transformers.TemperatureLogitsWarper(strength)),
-        "top_k": lambda: _sampling(transformers.TopKLogitsWarper(int(strength))),
-        "min_p": lambda: _sampling(transformers.MinPLogitsWarper(strength)),
-        "repetition_penalty": lambda: _processed(transformers.RepetitionPenaltyLogitsProcessor(strength)),
-        "no_repeat_ngram": lambda: _processed(transformers.NoRepeatNGramLogitsProcessor(int(strength))),
-        "frequency_penalty": lambda: _penalised(partial(penalties.frequency_penalty, strength)),
-        "presence_penalty": lambda: _penalised(partial(penalties.presence_penalty, strength)),
-        "dry": lambda: _penalised(partial(penalties.dry, strength)),
-    }
-    return builders[remedy]()
-
-
-def _sampling(warper: Any) -> Chooser:
-    draw = nucleus(1)
-    return lambda logits, histories, keys: draw(warper(None, logits), histories, keys)
+# (input_ids [1, position], scores [1, d_vocab]) -> scores, as in transformers.
+Processor = Callable[[Any, Any], Any]
+_Penalty = Callable[[Tensor, np.ndarray, int], Tensor]
+# In the order in which transformers applies them.
+_PROCESSORS = {
+    "repetition_penalty": "RepetitionPenaltyLogitsProcessor",
+    "no_repeat_ngram_size": "NoRepeatNGramLogitsProcessor",
+    "temperature": "TemperatureLogitsWarper",
+    "top_h": "TopHLogitsWarper",
+    "top_k": "TopKLogitsWarper",
+    "top_p": "TopPLogitsWarper",
+    "min_p": "MinPLogitsWarper",
+    "typical_p": "TypicalLogitsWarper",
+    "epsilon_cutoff": "EpsilonLogitsWarper",
+    "eta_cutoff": "EtaLogitsWarper",
+}
+_DEFAULT_TOP_K = 50  # transformers', where a model that samples states none
 
 
-def _processed(processor: Any) -> Chooser:
+def checked_remedy(remedy: str | Processor | None) -> tuple[str | Processor, float]:
+    if remedy is None or isinstance(remedy, str):
+        return one_setting(UNTOUCHED if remedy is None else remedy)
+    if isinstance(remedy, list | tuple) and all(map(callable, remedy)):
+        return transformers.LogitsProcessorList(remedy), 0.0
+    if not callable(remedy) or isinstance(remedy, type):
+        raise InputError(f'remedy must be a name, such as "guard" or "dry=0.8", or a logits processor, not {remedy!r}.')
+    return remedy, 0.0
+
+
+def finish_under(
+    model: Model,
+    rows: Sequence[Row],
+    remedy: str | Processor,
+    strength: float,
+    *,
+    top_p: float = 0,
+    limits: Sequence[int] | None = None,
+) -> list[Guard] | None:
+    """Decode the rows in place, and return their guards if the remedy has any.
+
+    What a row already holds stays, unless `limits` say that the rows are plain answers of at most that many tokens.
+    """
+    if not isinstance(remedy, str):  # it may not expect to be asked about tokens that are then thrown away
+        finish(model, rows, _penalised([_processed(remedy)], top_p), drafts=False)
+    elif remedy == UNTOUCHED or (retries := REMEDIES[remedy].retries) is None:
+        finish(model, rows, chooser(remedy, strength, model, top_p))
+    else:
+        watched = []
+        for place, row in enumerate(rows):
+            given = 0 if limits else len(row.generated)
+            guard = Guard(model.vocabulary, row.tokens[: row.prompt_length], retries, given)
+            watched.append(guarded(row, guard, limits[place] if limits else given + row.remaining))
+        finish_guarded(model, watched, nucleus(top_p))
+        for row, done in zip(rows, watched, strict=True):
+            row.tokens, row.ended, row.remaining = done.tokens, done.ended, 0
+        return [row.guard for row in watched]
+    return None
+
+
+def chooser(remedy: str, strength: float, model: Model | None = None, top_p: float = 0) -> Chooser:
+    """Apply the remedy, and then draw at `top_p`. Ablation changes the model and not the choice, so it adds nothing."""
+    if remedy in (UNTOUCHED, "ablation"):
+        return nucleus(top_p)
+    if remedy == "top_p":  # the nucleus of transformers' TopPLogitsWarper, without its sort
+        return nucleus(min(strength, top_p or 1))
+    if arguments := transformers_arguments(remedy, strength):
+        return _as_transformers(arguments, top_p)
+    entry = REMEDIES[remedy]
+    if model and remedy == MODEL_DEFAULTS:
+        return _as_transformers(model_defaults(model), top_p)
+    if entry.penalty is None or (entry.breakers and model is None):
+        raise InputError(f'{remedy} is more than a rule for choosing. Use generate(model, prompts, remedy="{remedy}").')
+    extra = {"breakers": _tokens_with(model.vocabulary.tokenizer, entry.breakers)} if model and entry.breakers else {}
+    return _penalised([partial(entry.penalty, strength, **extra)], top_p)
+
+
+def model_defaults(model: Model) -> dict[str, Any]:
+    """Return what the model's generation config changes about greedy decoding, as arguments of `generate`."""
+    config = model.bridge.original_model.generation_config
+    neutral = NEUTRAL | (NEUTRAL_SAMPLING if config.do_sample else {})
+    stated = {name: value for name in neutral if (value := getattr(config, name, None)) is not None}
+    stated = {"do_sample": True, "top_k": _DEFAULT_TOP_K} | stated if config.do_sample else stated
+    return {name: value for name, value in stated.items() if value != neutral.get(name)}
+
+
+def _as_transformers(arguments: Mapping[str, Any], top_p: float) -> Chooser:
+    neutral = NEUTRAL | NEUTRAL_SAMPLING
+    active = {name: value for name, value in arguments.items() if value != neutral.get(name, value)}
+    if unknown := [name for name in active if name not in _PROCESSORS]:
+        raise InputError(
+            f"The model's generation config sets {unknown[0]}, which cannot be applied here. "
+            "Name the remedies to use, and leave out model_defaults."
+        )
+    processors = [
+        getattr(transformers, kind)(float(active[name]) if isinstance(neutral[name], float) else active[name])
+        for name, kind in _PROCESSORS.items()
+        if name in active
+    ]
+    return _penalised([*map(_processed, processors)], top_p or float(arguments.get("do_sample", False)))
+
+
+def _processed(processor: Processor) -> _Penalty:
     def penalise(logits: Tensor, history: np.ndarray, generated: int) -> Tensor:
         # A row at a time: a processor would count padding as history.
-        return processor(torch.from_numpy(history)[None], logits[None])[0]
+        scores = processor(torch.from_numpy(history)[None], logits[None])
+        if not isinstance(scores, Tensor) or scores.shape != (1, len(logits)) or not scores.max().isfinite():
+            raise InputError(
+                "A logits processor must return scores of the shape that it was given, with no NaN or +inf, "
+                "and leave some token possible."
+            )
+        return scores[0]
 
-    return _penalised(penalise)
+    return penalise
 
 
-def _penalised(penalise: Callable[[Tensor, np.ndarray, int], Tensor]) -> Chooser:
+def _penalised(penalties: Sequence[_Penalty], top_p: float) -> Chooser:
+    draw = nucleus(top_p)
+
     def choose(logits: Tensor, histories: Sequence[np.ndarray], keys: Sequence[Key]) -> list[int]:
-        rows = zip(logits.cpu(), histories, keys, strict=True)  # one transfer, and not one for each row
-        return [greedy(penalise(row, history, generated)[None], [], [])[0] for row, history, (_, generated) in rows]
+        choices = []
+        # One transfer, and not one for each row. A sampler may be asked without histories.
+        for row, history, key in zip(logits.cpu(), histories or [np.empty(0, int)] * len(keys), keys, strict=True):
+            for penalise in penalties:
+                row = penalise(row, history, key[1])
+            choices += draw(row[None], [history], [key])
+        return choices
 
     return choose
+
+
+@lru_cache(maxsize=4)
+def _tokens_with(tokenizer: Any, texts: tuple[str, ...]) -> frozenset[int]:
+    pieces = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
+    return frozenset(token for token, piece in enumerate(pieces) if any(text in piece for text in texts))

@@ -3,13 +3,21 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from numbers import Real
 
 import numpy as np
 from torch import Tensor
 
+from ..errors import InputError
 from .choosers import Chooser, Key, greedy
 
 _BLOCK = 256
+
+
+def checked_top_p(top_p: object) -> float:
+    if isinstance(top_p, bool) or not isinstance(top_p, Real) or not 0 <= float(top_p) <= 1:
+        raise InputError(f"top_p must be a number from 0 (greedy) to 1 (no cut), not {top_p!r}.")
+    return float(top_p)
 
 
 def row_keys(prompts: Iterable[Sequence[int]], seed: int) -> list[int]:

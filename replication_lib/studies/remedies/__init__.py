@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
-from ...decoding.remedies import REMEDIES, contestants
+from ...decoding.remedies import USUAL, contestants
 from ...runs.fields import Whole, items
 from ...runs.study import Study
 
@@ -18,7 +18,7 @@ Remedies = Annotated[list[str], BeforeValidator(items), AfterValidator(_known)]
 
 
 class RemedySettings(BaseModel):
-    remedies: Remedies = Field(list(REMEDIES), description="the remedies to compare, each as name or name=strength")
+    remedies: Remedies = Field(USUAL, description="the remedies to compare, each as name or name=strength")
     remedy_pairs: Whole = Field(20, ge=2, description="the most pairs to compare remedies on; half are held out")
     remedy_tokens: Whole = Field(100, ge=20, description="how many tokens to generate under each remedy")
 

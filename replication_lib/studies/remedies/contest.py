@@ -7,6 +7,7 @@ import pandas as pd
 
 from ...decoding.choosers import Chooser
 from ...decoding.decoder import Row, finish
+from ...decoding.remedy_choosers import finish_under
 from ...decoding.sampling import row_keys
 from ...heads.effects import context_with_two_copies
 from ...heads.readings import COMPARED
@@ -54,8 +55,10 @@ def prompt_ids(pair: Any) -> list[int]:
     return ids[: len(ids) - pair.onset]
 
 
-def attempt(model: Model, cases: pd.DataFrame, choose: Chooser, new_tokens: int, seed: int) -> pd.DataFrame:
-    """Decode every case: `new_tokens` for a loop, and its target's length for a probe."""
+def attempt(
+    model: Model, cases: pd.DataFrame, choose: Chooser | tuple[str, float], new_tokens: int, seed: int
+) -> pd.DataFrame:
+    """Decode every case, by a chooser or a setting: `new_tokens` for a loop, and its target's length for a probe."""
     rows = [
         Row(
             list(case.context_ids),
@@ -65,6 +68,9 @@ def attempt(model: Model, cases: pd.DataFrame, choose: Chooser, new_tokens: int,
         )
         for case in cases.itertuples()
     ]
-    finish(model, rows, choose)
+    if isinstance(choose, tuple):
+        finish_under(model, rows, *choose)
+    else:
+        finish(model, rows, choose)
     written = [row.tokens[len(ids) :] for row, ids in zip(rows, cases.context_ids, strict=True)]
     return cases.assign(generated_ids=written, ended=[row.ended for row in rows])

@@ -1,5 +1,7 @@
 """Figures of the contest of remedies, on its held-out half."""
 
+from itertools import cycle
+
 import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
@@ -40,10 +42,11 @@ _MARKERS = (
     "cross",
     "star",
     "bowtie",
+    "pentagon",  # one more than the colours, so that no two remedies share both
 )
 _STYLES = {UNTOUCHED: Style("no remedy", "#111", "x")} | {
     name: Style(remedy.label, colour, marker)
-    for (name, remedy), colour, marker in zip(REMEDIES.items(), _COLOURS, _MARKERS, strict=True)
+    for (name, remedy), colour, marker in zip(REMEDIES.items(), cycle(_COLOURS), cycle(_MARKERS))
 }
 
 

@@ -1,11 +1,14 @@
 """The sentences and tables of the contest of remedies, computed from its results."""
 
+from html import escape
 from typing import Any
 
 import pandas as pd
 
-from ...decoding.remedies import UNTOUCHED, contestants, setting_name, transformers_arguments
-from ...report.display import Block, findings, note, table
+from ...decoding.engines import deployment, keywords
+from ...decoding.remedies import REMEDIES, UNTOUCHED, contestants, setting_name, transformers_arguments
+from ...report.display import Block, details, findings, note, table
+from ...report.marked_text import TEXT_STYLE
 from ...report.wording import counted, mean_of, rounded
 from ...stats import LEAST_UNITS
 from .measures import SETTING
@@ -19,23 +22,7 @@ _COLUMNS = {
     "copied": "Copied",
     "ended": "Ended early",
 }
-_ELSEWHERE = {
-    "dry": "elsewhere, DRY with multiplier {:g}, base 1.75, allowed length 2 and no sequence breakers",
-    "frequency_penalty": "elsewhere, frequency_penalty={:g} over generated tokens",
-    "presence_penalty": "elsewhere, presence_penalty={:g} over generated tokens",
-    "ablation": "use replication_lib.ablate",
-}
 _DETAILS = {"copied_name": "Names copied", "copied_code": "Code copied"}
-
-
-_IN_WORDS = {
-    "frequency_penalty": "penalising tokens it has already used",
-    "presence_penalty": "penalising tokens it has already used",
-    "repetition_penalty": "penalising tokens already in the text",
-    "no_repeat_ngram": "forbidding repeated phrases",
-    "dry": "penalising repeated phrases",
-    "ablation": "switching heads off",
-}
 
 
 def answer_sentence(scores: pd.DataFrame) -> str:
@@ -56,7 +43,7 @@ def what_helps(scores: pd.DataFrame, standings: pd.DataFrame) -> str:
     cell = _held_out(scores, best.remedy, best.strength)
     if not cell["prevented"].mean > plain["prevented"].mean:
         return "No setting can be recommended: the one that looked best prevented no further loop on fresh prompts."
-    words = _IN_WORDS.get(best.remedy, "picking tokens by chance")
+    words = REMEDIES[best.remedy].words
     what = f"{words} ({setting_name(best.remedy, best.strength)})"
     before, after = plain["copied"].mean, cell["copied"].mean
     cost = (
@@ -98,9 +85,22 @@ def unbeaten_table(scores: pd.DataFrame, standings: pd.DataFrame) -> Block:
     return table(pd.DataFrame({"Setting": _named(row)} | _cells(scores, row, _COLUMNS) for row in unbeaten))
 
 
-def arguments_table(standings: pd.DataFrame) -> Block:
-    rows = [(_named(row), arguments(row)) for row in standings[standings.unbeaten].itertuples()]
-    return table(pd.DataFrame(rows, columns=["Setting", "Arguments of transformers’ generate"]))
+def arguments_table(standings: pd.DataFrame, tokens: int = 300) -> Block:
+    """Fold away, for each unbeaten setting, what applies it in each engine."""
+    shown = {
+        f"To deploy {_named(row)}": deployment_block(deployment(row.remedy, row.strength, tokens, chat=False))
+        for row in standings[standings.unbeaten].itertuples()
+    }
+    html = "".join(details(title, block).html for title, block in shown.items())
+    return Block(html, "\n\n".join(f"{title}\n{block.text}" for title, block in shown.items()))
+
+
+def deployment_block(lines: dict[str, str]) -> Block:
+    html = "".join(
+        f'<b>{engine}</b><div style="{TEXT_STYLE};margin:.2em 0 1em">{escape(line)}</div>'
+        for engine, line in lines.items()
+    )
+    return Block(html, "\n".join(f"{engine}: {line}" for engine, line in lines.items()))
 
 
 def scope_note(scores: pd.DataFrame, tokens: int, source: str) -> Block:
@@ -139,8 +139,8 @@ def _named(setting: Any) -> str:
 
 def arguments(setting: Any) -> str:
     if named := transformers_arguments(setting.remedy, setting.strength):
-        return ", ".join(f"{name}={value}" for name, value in named.items())
-    return f"none; {_ELSEWHERE[setting.remedy].format(setting.strength)}"
+        return keywords(named)
+    return "none; transformers has no such setting"
 
 
 def _prevented(cell: dict[str, Any]) -> str:

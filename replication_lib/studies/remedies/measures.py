@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from ...loops.cycles import classify
 from ...loops.repeats import repeated_ngram_share
+from ...loops.stretches import sustained_loops
 from ...stats import bounded_mean, independent_mean
 from .contest import STARTS
 
@@ -61,7 +61,8 @@ def _by_case(attempts: pd.DataFrame, human_loss: pd.Series) -> dict[str, pd.Seri
     """Return each measure's value for each pair, or for each probe."""
     is_loop = attempts.start.isin(STARTS)
     texts, probes = attempts[is_loop].set_index("case"), attempts[~is_loop]
-    stopped = pd.Series([not classify(t.generated_ids, t.ended).sustained for t in texts.itertuples()], texts.index)
+    # Anywhere in the text: one that loops for a while and then ends was not stopped.
+    stopped = pd.Series([not sustained_loops(ids) for ids in texts.generated_ids], texts.index)
     copied = pd.Series([p.generated_ids == p.target_ids for p in probes.itertuples()], probes.index, bool)
     loss, repeated = texts.loss[texts.start == "prompt"], texts.generated_ids.map(repeated_ngram_share)
     return {

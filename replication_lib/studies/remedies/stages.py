@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from ...decoding.remedies import UNTOUCHED, contestants
-from ...decoding.remedy_choosers import chooser
 from ...heads.effects import testable_pairs
 from ...heads.sets import strongest_heads
 from ...runs.tables import plain_values
@@ -59,9 +58,7 @@ class ContestStages:
     def written(self, sample: pd.DataFrame, remedy: str, strength: float) -> pd.DataFrame:
         """Return what one setting writes from each prompt and from inside each loop. Nothing is stored."""
         settings = self._run.settings
-        return attempt(
-            self._run.model, loop_cases(sample), chooser(remedy, strength), settings.remedy_tokens, settings.seed
-        )
+        return attempt(self._run.model, loop_cases(sample), (remedy, strength), settings.remedy_tokens, settings.seed)
 
     def attempts(self, sample: pd.DataFrame, effects: pd.DataFrame | None) -> pd.DataFrame:
         """Return what each remedy and strength wrote in every case. Without `effects`, ablation stays out."""
@@ -77,7 +74,7 @@ class ContestStages:
         def compute(part: pd.DataFrame) -> pd.DataFrame:
             ((remedy, strength, heads),) = part.itertuples(index=False)
             with run.ablation.without(heads) if heads else nullcontext():
-                table = attempt(run.model, cases, chooser(remedy, strength), settings.remedy_tokens, settings.seed)
+                table = attempt(run.model, cases, (remedy, strength), settings.remedy_tokens, settings.seed)
             # Scored here, where the heads are back: the judge is always the untouched model.
             prompted = table[table.start == "prompt"]
             losses = text_losses(run.model, list(prompted.context_ids), list(prompted.generated_ids))

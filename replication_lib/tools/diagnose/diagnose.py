@@ -22,10 +22,12 @@ from ...models.vocabulary import Prompt, Vocabulary
 from ...progress import silence
 from ...text.corpus import load_corpus
 from ...text.prompts import draw_prompts
+from ..cure.result import Cure
 from .heads import examine_heads
 from .remedies import try_remedies
 from .result import Diagnosis
 from .tokens import main_loop, token_table
+from .ways_out import after_exit, under_guard
 
 _TRIAL_TOKENS = 60
 _GIVEN_TOKENS = 1024
@@ -40,16 +42,20 @@ def diagnose(
     max_new_tokens: int = 300,
     texts: Iterable[str] | None = None,
     seed: int = 0,
+    evidence: Cure | None = None,
 ) -> Diagnosis:
     """Examine the greedy continuation of `prompt`, or a `continuation` that you already have.
 
     Of that, the first 1,024 tokens are read, or `max_new_tokens` if it is more. Ablated heads are set to
-    their means over `texts`, or else over a few paragraphs of the built-in corpus.
+    their means over `texts`, or else over a few paragraphs of the built-in corpus. With `evidence`, which `cure`
+    returned for this model, the recommendation rests on all of its requests and tasks.
     """
     require_count("max_new_tokens", max_new_tokens)
     require_seed(seed)
     documents = None if texts is None else mean_documents(texts)
     model = model if isinstance(model, Model) else load_model(model)
+    if evidence is not None and not (isinstance(evidence, Cure) and evidence.model == model.name):
+        raise InputError(f"evidence must be what cure returned for this model, {model.name}.")
     (prompt_ids,) = model.vocabulary.prompt_ids([prompt], max_new_tokens if continuation is None else 1)
     with silence(), narrow_passes(model.bridge):
         if continuation is None:
@@ -66,6 +72,9 @@ def diagnose(
         result = read_text(model, prompt_ids, generated, given=continuation is not None, ended=ended, unread=unread)
         if loop := result.loop:
             _examine(result, model, _pair(model, prompt_ids, generated, loop), len(prompt_ids), documents, seed)
+            result.after_exit = after_exit(model, result, prompt_ids, generated, max(_TRIAL_TOKENS, 3 * loop.period))
+        if result.kind:
+            result.guarded, result.evidence = under_guard(model, result, prompt_ids, generated), evidence
     return result
 
 

@@ -4,14 +4,16 @@ from textwrap import fill
 
 import pandas as pd
 
-from ...decoding.remedies import setting_name
+from ...decoding.engines import deployment
+from ...decoding.remedies import GUARD, UNTOUCHED, setting_name
 from ...heads.readings import COMPARED
 from ...loops.detection import TextLoop
-from ...report.display import Block, findings, heading, note, table
+from ...report.display import Block, details, findings, heading, note, table
 from ...report.marked_text import TEXT_STYLE, marked_tokens, span, with_visible_whitespace
 from ...report.theme import CONDITION_STYLES
 from ...report.wording import counted, listed, signed
-from ...studies.remedies.findings import arguments
+from ...studies.remedies.findings import deployment_block
+from ..cure.page import recommendation, risk
 from .inexact import loop_parts, probability_by_part
 from .remedies import MOST_REPEATED
 from .result import Diagnosis
@@ -30,7 +32,7 @@ _KINDS = {
 def shown(result: Diagnosis) -> Block:
     blocks = [marked_text(result)]
     if not result.loop and result.text_loop:
-        blocks += _inexact(result.tokens, result.text_loop)
+        blocks += [*_inexact(result.tokens, result.text_loop), *_recommended(result)]
     elif result.loop:
         exit_ = easiest_exit(result.tokens)
         blocks = [
@@ -39,12 +41,14 @@ def shown(result: Diagnosis) -> Block:
             note(
                 f"At token {exit_.name + 1}, in copy {exit_['copy']}, {_quoted(exit_.token)} had probability",
                 f"{exit_.probability:.2f} and its rival {_quoted(exit_.rival)} had {exit_.rival_probability:.2f}.",
+                _after_exit(result),
             ),
             heading("Confidence by copy", 4),
             *_confidence(result.confidence),
             heading("Heads", 4),
             *_heads(result),
-            heading("The mildest remedy", 4),
+            *_recommended(result),
+            heading("The mildest setting that acts on every token", 4),
             *_remedy(result),
             note("These are measurements of one text. They do not show how this model loops in general."),
         ]
@@ -97,8 +101,8 @@ def _inexact(tokens: pd.DataFrame, loop: TextLoop) -> list[Block]:
         heading("How likely the model found it", 4),
         table(means),
         note(
-            "The measures by copy, the heads and the remedies need exact copies (the same tokens three times in a row,",
-            "and 20 tokens in all), so they were not taken. Another prompt or more tokens may give such a loop.",
+            "The measures by copy, the heads and the mildest setting need exact copies (the same tokens three times",
+            "in a row, and 20 in all), so they were not taken. Another prompt or more tokens may give such a loop.",
         ),
     ]
 
@@ -182,9 +186,40 @@ def _remedy(result: Diagnosis) -> list[Block]:
             f"Of the {result.remedies.broken.sum()} that did, {setting_name(best.remedy, best.strength)} overruled",
             f"the model’s first choice least often, at {best.overruled:.0%} of steps. It wrote:",
         ),
-        Block(f'<div style="{TEXT_STYLE};margin:.5em 1.5em">{span("remedied", text)}</div>', _plain(text)),
-        note(f"Arguments of transformers’ generate: {arguments(best)}."),
+        _written(text),
+        note(risk(best.remedy)),
+        details("To deploy it", deployment_block(deployment(best.remedy, best.strength, len(result.tokens)))),
     ]
+
+
+def _after_exit(result: Diagnosis) -> str:
+    if not (way := result.after_exit):
+        return ""
+    fate = "leads into a loop again" if way.loops else "ends the text" if way.ended else "leads to no loop at once"
+    return f"Taking the rival, and then the likeliest tokens, {fate}."
+
+
+def _recommended(result: Diagnosis) -> list[Block]:
+    way, blocks = result.guarded, list[Block]()
+    if cure := result.evidence:
+        best = cure.scores.remedy[0]
+        blocks.append(note(*recommendation(cure), "" if best == UNTOUCHED else risk(best)))
+    if way and not way.loops:
+        advice = 'Try the guard, as remedy="guard". ' * (not cure)
+        blocks += [
+            note(f"{advice}The guard goes back to this loop’s first copy, and the text then has no loop:"),
+            _written(way.text + " [end of text]" * way.ended),
+            *([] if cure else [note(risk(GUARD), "rl.cure measures that on your requests and on tasks of copying.")]),
+        ]
+    elif way:
+        blocks.append(note("The guard does not cure this text: it raises an alarm, but a loop remains."))
+    else:
+        blocks.append(note("The guard leaves this text alone: the repetition is short, or the prompt explains it."))
+    return [heading("What to do", 4), *blocks]
+
+
+def _written(text: str) -> Block:
+    return Block(f'<div style="{TEXT_STYLE};margin:.5em 1.5em">{span("remedied", text)}</div>', _plain(text))
 
 
 def _quoted(token: str) -> str:

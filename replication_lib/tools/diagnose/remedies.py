@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...decoding.choosers import Key, greedy
 from ...decoding.decoder import Row, finish
-from ...decoding.remedies import REMEDIES
+from ...decoding.remedies import REMEDIES, USUAL
 from ...decoding.remedy_choosers import chooser
 from ...decoding.sampling import row_keys
 from ...loops.repeats import repeated_ngram_share
@@ -26,9 +26,7 @@ def try_remedies(model: Model, context: list[int], prompt_length: int, new_token
     The mildest of those comes first: the one that `overruled` the model's first choice at the least share of steps.
     """
     ladders = [
-        [(name, float(strength)) for strength in remedy.strengths]
-        for name, remedy in REMEDIES.items()
-        if name != "ablation"
+        [(name, float(strength)) for strength in REMEDIES[name].strengths] for name in USUAL if name != "ablation"
     ]
     rows: list[tuple] = []
     for rung in zip_longest(*ladders):

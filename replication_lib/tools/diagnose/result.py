@@ -1,12 +1,20 @@
 """What `diagnose` found."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import pandas as pd
 
 from ...loops.detection import TextLoop
 from ...loops.repeats import Repeat
 from ...report.display import Block
+from ..cure.result import Cure
+
+
+class WayOut(NamedTuple):
+    text: str
+    ended: bool
+    loops: bool
 
 
 @dataclass(repr=False, eq=False)
@@ -32,6 +40,9 @@ class Diagnosis:
     asked_for: bool = False  # they count as loops only if the prompt is ignored
     top_p: float = 0  # with `seed`, how the text was sampled, if it is known to have been
     seed: int = 0
+    guarded: WayOut | None = None  # the whole continuation under the guard, if that raised an alarm
+    after_exit: WayOut | None = None  # what follows the easiest exit
+    evidence: Cure | None = None
 
     @property
     def text_loop(self) -> TextLoop | None:

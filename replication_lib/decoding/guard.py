@@ -1,0 +1,113 @@
+"""The guard's rules for one answer: when to go back, how far, and what to penalise from then on.
+
+It knows no engine, so our decoder and the wrapper around `transformers` follow the same rules.
+"""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Sequence
+
+from ..loops.detection import TextLoop, find_loops
+from ..loops.text_loop import BREAKS
+from ..loops.watcher import LoopWatcher
+from ..models.vocabulary import Vocabulary
+from .penalties import dry_amounts
+
+# Looks fall on fixed counts of tokens, so that drafts and batches cannot move an alarm.
+_TOKENS_BETWEEN_LOOKS = 8
+_PHRASE_PENALTY, _WORD_PENALTY = 0.8, 0.3
+_NEAR_BREAK = 80  # characters
+
+
+class Guard:
+    """Watches one answer. `kept` of its first tokens were given, and are never taken back."""
+
+    def __init__(self, vocabulary: Vocabulary, prompt_ids: Sequence[int], retries: int, kept: int = 0) -> None:
+        self._vocabulary, self._prompt = vocabulary, vocabulary.decode(prompt_ids)
+        self._retries, self._kept = retries, kept
+        self._texts: dict[int, str] = {}
+        self.alarms = self.discarded = 0  # the second counts the tokens that were taken back
+        self._watch_from(0, 0)
+
+    @property
+    def gave_up(self) -> bool:
+        """The loop came back once too often, so the answer ends at its first copy."""
+        return self.alarms > self._retries
+
+    def review(self, generated: Sequence[int], finish_reason: str | None = None) -> int | None:
+        """Read the answer's new tokens. On an alarm, return how many of its tokens to keep."""
+        loop = self._stuck(generated)
+        if loop is None and finish_reason:  # only now can it be told that a code fence was never closed
+            loops = find_loops(self._vocabulary.decode(generated), self._prompt, finish_reason=finish_reason)
+            given = len(self._vocabulary.decode(generated[: self._kept]))
+            loop = next((loop for loop in loops if loop.end > given), None)
+        if loop is None:
+            return None
+        seen = generated[: self._looked] if self._alarmed else generated
+        place = _end_of_first_copy(self._vocabulary.decode(seen), loop)
+        fitting = bisect_right(range(len(seen)), place, key=lambda count: len(self._vocabulary.decode(seen[:count])))
+        keep = fitting - 1
+        while keep and self._vocabulary.decode(seen[:keep]).endswith("\ufffd") and fitting - keep < 4:
+            keep -= 1  # never half of a character
+        keep = max(keep, self._kept)
+        self.alarms += 1
+        self.discarded += len(seen) - keep
+        self._watch_from(0, keep)
+        return keep
+
+    def notice(self, generated: Sequence[int]) -> None:
+        """Where nothing can be taken back: count an alarm, and watch only what is written after it."""
+        if self._stuck(generated):
+            self.alarms += 1
+            self._watch_from(self._looked, self._looked)
+
+    def amounts(self, generated: Sequence[int]) -> dict[int, float]:
+        """Return what to subtract from each token's logit. It doubles with each alarm after the first."""
+        if not self.alarms:
+            return {}
+        scale = 2 ** (self.alarms - 1)
+        # Without digits and blanks, "6. Apple" repeats "5. Apple".
+        words = [token for token in generated if not self._is_filler(token)]
+        amounts = dry_amounts(scale * _PHRASE_PENALTY, words)
+        for token, count in Counter(words).items():
+            amounts[token] = amounts.get(token, 0) + scale * _WORD_PENALTY * count
+        return amounts
+
+    def _is_filler(self, token: int) -> bool:
+        text = self._text(token).strip()
+        return not text or text.isdigit()
+
+    def _text(self, token: int) -> str:
+        if token not in self._texts:
+            self._texts[token] = self._vocabulary.decode([token])
+        return self._texts[token]
+
+    def _watch_from(self, start: int, looked: int) -> None:
+        self._watcher, self._alarmed = LoopWatcher(self._prompt), False
+        self._context = self._fed = start
+        self._looked = looked - looked % _TOKENS_BETWEEN_LOOKS
+
+    def _stuck(self, generated: Sequence[int]) -> TextLoop | None:
+        while self._looked + _TOKENS_BETWEEN_LOOKS <= len(generated):
+            self._looked += _TOKENS_BETWEEN_LOOKS
+            # With the piece before it, since some tokenizers drop the space that opens a text.
+            text = self._vocabulary.decode(generated[self._context : self._looked])
+            if text.endswith("\ufffd") and self._looked - self._fed < 4 * _TOKENS_BETWEEN_LOOKS:
+                continue
+            piece = text[len(self._vocabulary.decode(generated[self._context : self._fed])) :]
+            self._context, self._fed = self._fed, self._looked
+            if (loop := self._watcher.feed(piece)) and self._looked > self._kept:
+                self._alarmed = True
+                return loop
+        return None
+
+
+def _end_of_first_copy(text: str, loop: TextLoop) -> int:
+    """An exact copy can begin and end inside a word, so move on to where a line, a sentence or a word ends."""
+    end = loop.first_copy_end
+    ahead = min(len(loop.unit), _NEAR_BREAK)
+    for breaks in BREAKS:
+        ends = (found.end() for found in breaks.finditer(text, loop.onset, end + ahead))
+        if place := next((place for place in ends if end <= place < end + ahead), None):
+            return place
+    return end

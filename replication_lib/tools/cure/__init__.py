@@ -1,0 +1,1 @@
+"""Judge remedies on a user's own requests, and recommend one."""

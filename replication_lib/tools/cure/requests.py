@@ -1,0 +1,28 @@
+"""Chat requests to try the cure on, for someone who has none at hand."""
+
+REQUESTS = (
+    "Name thirty animals that live in or near rivers.",
+    "Write a poem about a lighthouse keeper's last night at work.",
+    "How do I get a coffee stain out of a wool jumper?",
+    "Give me twenty names for a bakery that opens only at night.",
+    "Explain the difference between weather and climate to a child.",
+    "Write a short email asking my landlord to repair the heating.",
+    "What should I pack for four days of walking in the hills?",
+    "Write the lyrics of a song about missing the last train.",
+    "Write a SQL query that lists each customer's latest order.",
+    "Why do some countries drive on the left?",
+    "Plan a week of cheap vegetarian dinners.",
+    "Write a Python function that merges two sorted lists.",
+    "List the good and the bad sides of working from home.",
+    "Tell a story about a robot that is afraid of the rain.",
+    "Translate into French: The meeting has been moved to Thursday morning.",
+    "Give me fifteen questions to ask at the end of a job interview.",
+    "A train covers 210 km in three hours. How far does it go in five? Show your steps.",
+    "Which films should I watch if I like slow detective stories?",
+    "Write a dialogue between a tourist and a taxi driver who is lost.",
+    "How does a refrigerator keep food cold?",
+    "Suggest hashtags for a photo of my allotment in spring.",
+    "Write a recipe for a lentil soup that serves six.",
+    "Summarise the rules of chess in a few sentences.",
+    "Give me twelve slogans for a bicycle repair shop.",
+)
