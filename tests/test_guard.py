@@ -21,7 +21,10 @@ from replication_lib.decoding.remedies import REMEDIES
 from replication_lib.decoding.remedy_choosers import chooser
 
 LIMIT = 48
-PROMPTS = ["The committee met on Tuesday to discuss the", "<script>x</script> The committee met on Tuesday to discuss the"]
+PROMPTS = [
+    "The committee met on Tuesday to discuss the",
+    "<script>x</script> The committee met on Tuesday to discuss the",
+]
 SENTENCE = "The cat is sleeping on the warm mat. "
 
 
