@@ -2,15 +2,17 @@
 
 from collections import deque
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 
-from ..models.cache import Cache, new_cache, rows_that_fit, warn_of_recomputation
+from ..models.cache import Cache, Recomputation, new_cache, rows_that_fit, warn_of_recomputation
 from ..models.memory import halving
 from ..models.model import LOGIT_ROWS, Model, similar_lengths
 from ..models.products import is_large, narrow_passes
+from ..models.unwrapped import unwrapped
 from ..progress import progress
 from .choosers import Chooser, greedy
 from .drafts import propose
@@ -89,7 +91,11 @@ def finish(
     cache = new_cache(model, batch_size, capacity)
     shortest_draft = _SHORTEST_LARGE_DRAFT if model.device.type == "cpu" and is_large(model.bridge) else 1
     active: list[Row] = []  # a row's place in this list is its slot in the cache
-    with narrow_passes(model.bridge), progress("Generating", sum(row.remaining for row in waiting)) as advance:
+    with (
+        narrow_passes(model.bridge),
+        nullcontext() if isinstance(cache, Recomputation) else unwrapped(model),
+        progress("Generating", sum(row.remaining for row in waiting)) as advance,
+    ):
 
         def run(slots: Sequence[int]) -> None:
             batch = [active[slot] for slot in slots]

@@ -12,6 +12,7 @@ from .cache import cache_kind
 from .memory import require_no_shortage
 from .model import Model
 from .recurrent import RecurrentCache
+from .unwrapped import unwrapped
 from .windows import layer_windows
 
 _CHECKED_POSITIONS = [4, -1]
@@ -40,6 +41,16 @@ def cache_is_exact(model: Model, ids: list[int], expected: Tensor) -> bool:
         return states[[0, 1], [-1, 0]]
 
     return _gives(model, expected, cached)
+
+
+def unwrapping_is_exact(model: Model, ids: list[int], expected: Tensor) -> bool:
+    """Half precision is left alone, since fused attention would round it differently."""
+    network = model.bridge.original_model
+    fusable = network._supports_sdpa and network._supports_attention_backend
+    if not (fusable and model.cacheable and model.dtype == torch.float32):
+        return False
+    with unwrapped(replace(model, unwraps=True)):
+        return cache_is_exact(model, ids, expected)
 
 
 def state_bytes(model: Model) -> int:

@@ -20,7 +20,7 @@ from ...models.vocabulary import Prompt, Vocabulary
 from .judging import judged, scores
 from .requests import REQUESTS
 from .result import Cure
-from .tasks import Task, wanted_tasks
+from .tasks import MOST_TASKS, Task, wanted_tasks
 from .written import Answers
 
 RIVALS = ("dry_breakers=0.8", "dry_c=0.8", "frequency_penalty=0.3", "repetition_penalty=1.1")
@@ -44,8 +44,8 @@ def cure(
     """
     require_count("max_new_tokens", max_new_tokens)
     require_seed(seed)
-    if isinstance(tasks, bool) or not isinstance(tasks, Integral) or tasks < 0:
-        raise InputError(f"tasks must be a whole number of 0 or more, not {tasks!r}.")
+    if isinstance(tasks, bool) or not isinstance(tasks, Integral) or not 0 <= tasks <= MOST_TASKS:
+        raise InputError(f"tasks must be a whole number from 0 to {MOST_TASKS}, not {tasks!r}.")
     given = list(REQUESTS if requests is None else listed(requests, "requests"))
     if not given:
         raise InputError("requests is empty. Leave it out to use the built-in ones.")

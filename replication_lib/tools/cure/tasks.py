@@ -27,6 +27,7 @@ _REFRAINS = (
 )
 _FIELDS = ("name", "email", "city", "phone", "title", "street", "country", "company")
 _LINES = ("I will check my {} before I leave.", "Please do not move the {}.", "The {} is not for sale.")
+MOST_TASKS = 5 * len(_LINES) * len(_GOODS)
 
 
 class Task(NamedTuple):
@@ -41,13 +42,17 @@ class Task(NamedTuple):
 
 
 def wanted_tasks(count: int, seed: int = 0) -> list[Task]:
-    """Make tasks of five kinds in turn. A longer list begins with the shorter one."""
-    makers = (_records, _table, _quotation, _code_edit, _ten_lines)
-    return [makers[number % len(makers)](random.Random(f"{seed} {number}")) for number in range(count)]
+    """Make up to `MOST_TASKS` different tasks, of five kinds in turn. A longer list begins with the shorter one."""
+    makers, rng = (_records, _table, _quotation, _code_edit, _ten_lines), random.Random(seed)
+    tasks: dict[str, Task] = {}
+    while len(tasks) < min(count, MOST_TASKS):
+        task = makers[len(tasks) % len(makers)](rng)
+        tasks[task.request] = task
+    return list(tasks.values())
 
 
 def _records(rng: random.Random) -> Task:
-    team, names = rng.choice(_TEAMS), rng.sample(_PEOPLE, rng.randint(4, 6))
+    team, names = rng.choice(_TEAMS), rng.sample(_PEOPLE, rng.randint(4, 9))
     records = [{"name": name, "team": team, "city": rng.choice(_CITIES)} for name in names]
     facts = "\n".join(", ".join(f"{key}: {value}" for key, value in record.items()) for record in records)
     lines = [f"  {json.dumps(record)}" for record in records]
@@ -65,7 +70,7 @@ def _first_json(answer: str) -> object:
 
 def _table(rng: random.Random) -> Task:
     state, city = rng.choice(_STATES), rng.choice(_CITIES)
-    rows = [(good, city, state) for good in rng.sample(_GOODS, rng.randint(5, 8))]
+    rows = [(good, city, state) for good in rng.sample(_GOODS, rng.randint(5, 10))]
     lines = ["| Item | City | Status |", "|---|---|---|", *(f"| {' | '.join(row)} |" for row in rows)]
     request = f"Put these {len(rows)} orders in a Markdown table.\n\n" + "\n".join(map(", ".join, rows))
     return Task("table", request, "\n".join(lines[:3]), "\n".join(lines), _cells)
@@ -77,7 +82,7 @@ def _cells(answer: str) -> object:
 
 def _quotation(rng: random.Random) -> Task:
     refrain = rng.choice(_REFRAINS)
-    passage = "\n".join(f"{sight}, {refrain}." for sight in rng.sample(_SIGHTS, rng.randint(4, 6)))
+    passage = "\n".join(f"{sight}, {refrain}." for sight in rng.sample(_SIGHTS, rng.randint(4, 7)))
     request = f"Quote this song word for word.\n\n{passage}"
 
     def read(answer: str) -> object:
@@ -88,7 +93,7 @@ def _quotation(rng: random.Random) -> Task:
 
 def _code_edit(rng: random.Random) -> Task:
     old, new = rng.sample(("row", "user", "entry", "item", "record"), 2)
-    fields = rng.sample(_FIELDS, rng.randint(4, 6))
+    fields = rng.sample(_FIELDS, rng.randint(4, 8))
 
     def code(name: str) -> str:
         body = "".join(f'    {name}["{field}"] = {name}["{field}"].strip()\n' for field in fields)
