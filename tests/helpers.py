@@ -76,3 +76,16 @@ def loops_table(*rows):
         | classify(generated, ended=False)._asdict()
         for number, (prompt, generated) in enumerate(rows)
     ).astype({"onset": "Int64", "period": "Int64"})
+
+
+def watch_passes(monkeypatch):
+    """Return a list that gains (the cache, the rows' starts, their tokens) at each of the decoder's passes."""
+    from replication_lib.decoding import decoder
+
+    def watched(model, cache, rows, *rest):
+        passes.append((cache, [row.cached for row in rows], [row.pending for row in rows]))
+        return extend(model, cache, rows, *rest)
+
+    passes, extend = [], decoder._extend
+    monkeypatch.setattr(decoder, "_extend", watched)
+    return passes

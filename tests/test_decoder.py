@@ -1,16 +1,17 @@
 import dataclasses
 import random
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 import torch
-from helpers import PROMPTS, PYTHIA
+from helpers import PROMPTS, PYTHIA, watch_passes
 from oracles import assert_greedy, decode_one_by_one, plain
 
 import replication_lib as rl
 from replication_lib.decoding.decoder import decode
 from replication_lib.models import products
-from replication_lib.models.cache import KeyValueCache
+from replication_lib.models.cache import KeyValueCache, PackedCache
 
 LIMIT = 80
 
@@ -60,20 +61,18 @@ def test_an_end_of_text_inside_a_draft_ends_the_row(pythia):
 
 
 def test_rows_that_share_a_context_read_it_once_and_decode_as_they_would_alone(pythia, monkeypatch):
-    context, fed, feed = pythia.vocabulary.encode(PROMPTS[-1]), [], KeyValueCache.feed
-    monkeypatch.setattr(KeyValueCache, "feed", lambda *given: fed.extend(map(len, given[-1])) or feed(*given))
+    context, fed = pythia.vocabulary.encode(PROMPTS[-1]), watch_passes(monkeypatch)
     prompts = [[*context, last] for last in (15, 285, 15)]
     for prompt, row in zip(prompts, decode(pythia, prompts, 8, drafts=False), strict=True):
         assert_greedy(PYTHIA, prompt, row.generated, 8)
-    assert [count for count in fed if count > 1] == [len(context) + 1]
+    assert [len(ids) for _, _, tokens in fed for ids in tokens if len(ids) > 1] == [len(context) + 1]
 
 
 def test_a_loop_takes_far_fewer_passes_than_tokens(pythia, monkeypatch):
-    passes, feed = [], KeyValueCache.feed
-    monkeypatch.setattr(KeyValueCache, "feed", lambda *arguments: passes.append(1) or feed(*arguments))
+    passes = watch_passes(monkeypatch)
     (row,) = decode(pythia, [[7, 8]], 300, lambda logits, histories, keys: [int(ids[-2]) for ids in histories])
     assert row.generated == [7, 8] * 150
-    assert len(passes) < 50
+    assert 0 < len(passes) < 50
 
 
 def test_a_model_treated_as_large_still_chooses_as_plain_transformers(model, monkeypatch):
@@ -86,12 +85,46 @@ def test_a_large_model_makes_no_pass_for_a_short_draft_while_another_row_needs_s
     def first_row_loops(logits, histories, keys):
         return [100 + step if key else int(ids[-2]) for ids, (key, step) in zip(histories, keys, strict=True)]
 
-    widths, feed = [], KeyValueCache.feed
+    passes = watch_passes(monkeypatch)
+    monkeypatch.setitem(vars(pythia), "unwraps_at", None)
     monkeypatch.setattr(products, "PACKED_BYTES", 0)
-    monkeypatch.setattr(KeyValueCache, "feed", lambda *given: widths.append(len(given[-1][0])) or feed(*given))
     rows = decode(pythia, [[7, 8], [9, 10]], 140, first_row_loops, keys=[0, 1])
     assert generated(rows) == [[7, 8] * 70, list(range(100, 240))]
-    assert min(width for width in widths[1:] if width > 1) > 64
+    assert min(len(tokens[0]) for _, _, tokens in passes[1:] if len(tokens[0]) > 1) > 64
+
+
+def test_padded_passes_give_the_tokens_of_packed_ones(model, monkeypatch):
+    prompts, passes = model.vocabulary.prompt_ids(PROMPTS, LIMIT), watch_passes(monkeypatch)
+    packed = generated(decode(model, prompts, LIMIT))
+    assert {type(cache) for cache, _, _ in passes} == {PackedCache}
+    monkeypatch.setitem(vars(model), "unwraps_at", None)
+    assert generated(decode(model, prompts, LIMIT)) == packed
+    assert type(passes[-1][0]) is KeyValueCache
+
+
+@pytest.mark.parametrize("change", ["hook point", "torch hook", "copied weight", "ablation", "hook beside ablation"])
+def test_what_is_done_to_the_wrappers_reaches_the_decoder(pythia, monkeypatch, change):
+    def logits_seen():
+        seen = []
+        decode(pythia, [ids], 1, lambda logits, *_: seen.append(logits[0]) or [1])
+        return seen[0]
+
+    ids, attention = pythia.vocabulary.encode(PROMPTS[-1]), pythia.bridge.blocks[1].attn
+    before, passes = logits_seen(), watch_passes(monkeypatch)
+    with ExitStack() as changes:
+        if "ablation" in change:
+            changes.enter_context(rl.ablate(pythia, ["L1H0", "L1H2", "L2H1"], PROMPTS))
+        if change in ("hook point", "hook beside ablation"):
+            changes.enter_context(pythia.bridge.hooks([("blocks.1.attn.hook_z", lambda z, hook: -z)]))
+        if change == "torch hook":
+            changes.enter_context(attention.v.register_forward_hook(lambda _, inputs, values: -values))
+        if change == "copied weight":
+            changes.callback(attention.W_V.data.mul_(0.5).mul_, 2)
+        after = logits_seen()
+        torch.testing.assert_close(after, pythia.bridge(torch.tensor([ids]))[0, -1], atol=2e-2, rtol=0)
+    assert (after - before).abs().max() > 0.2
+    assert (type(passes[0][0]) is PackedCache) == (change == "ablation")
+    assert torch.equal(logits_seen(), before)
 
 
 def test_rows_can_fill_the_context_to_its_last_position(save_tiny_model):

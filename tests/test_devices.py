@@ -30,6 +30,7 @@ def pairs(pythia):
 def test_batches_are_halved_until_they_fit_and_the_results_stand(pythia, pairs, monkeypatch):
     expected, states, passes = rl.confidence(pythia, pairs), Model.states, []
     monkeypatch.setitem(vars(pythia), "batches", Batches())
+    monkeypatch.setitem(vars(pythia), "unwraps_at", None)  # as on a GPU
 
     def cramped(self, ids, **arguments):
         passes.append(len(ids))

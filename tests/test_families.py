@@ -12,7 +12,7 @@ import pytest
 import torch
 from families import FAMILIES, MIXED, SLIDING, WINDOW, save_model
 from head_oracles import kl
-from helpers import ROOT, loops_table
+from helpers import ROOT, loops_table, watch_passes
 from transformers.pytorch_utils import Conv1D
 
 import replication_lib as rl
@@ -26,7 +26,7 @@ from replication_lib.heads.writes import head_layout
 from replication_lib.lens.examples import draw_examples
 from replication_lib.lens.unembedding import Unembedding
 from replication_lib.models import checks
-from replication_lib.models.cache import KeyValueCache, new_cache, recomputation_warning, rows_that_fit
+from replication_lib.models.cache import KeyValueCache, PackedCache, new_cache, recomputation_warning, rows_that_fit
 from replication_lib.models.source import find_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*every step rereads the text")
@@ -120,7 +120,7 @@ def added_by_heads(plain, block):
 
 def assert_plain_tokens(family, monkeypatch):
     """Prompts end in repeats of different lengths, so that unequal drafts run to the end of the cache."""
-    seen, overhangs, feed = {}, [], KeyValueCache.feed
+    seen, passes = {}, watch_passes(monkeypatch)
 
     def choose(logits, histories, keys):
         seen.update({tuple(history): row for history, row in zip(histories, logits, strict=True)})
@@ -129,18 +129,13 @@ def assert_plain_tokens(family, monkeypatch):
             for history, (key, step) in zip(histories, keys, strict=True)
         ]
 
-    def watched(cache, slots, starts, tokens):
-        overhangs.append(max(starts) + max(map(len, tokens)) > cache._capacity)
-        return feed(cache, slots, starts, tokens)
-
-    monkeypatch.setattr(KeyValueCache, "feed", watched)
     prompts = [IDS[: 8 - row] + ([1, 2] * 7)[: row + 4 - row // 7] for row in range(8)]
     for row in decode(family.model, prompts, NEW_TOKENS, choose, keys=range(8)):
         expected = logits_of(family.plain, row.tokens[:-1])[row.prompt_length - 1 :]
         ours = torch.stack([seen[tuple(row.tokens[:stop])] for stop in range(row.prompt_length, len(row.tokens))])
         torch.testing.assert_close(ours, expected, atol=1e-3, rtol=1e-3)
-    # Only this kind of cache is fed padded drafts.
-    assert any(overhangs) == (type(new_cache(family.model, 1, 4 * WINDOW)) is KeyValueCache)
+    if type(new_cache(family.model, 1, 4 * WINDOW)) is KeyValueCache:  # only this kind is fed padded drafts
+        assert any(max(starts) + max(map(len, tokens)) > cache._capacity for cache, starts, tokens in passes)
     options = {"max_new_tokens": NEW_TOKENS, "do_sample": False, "eos_token_id": list(family.model.end_ids)}
     prompts = [IDS[row : row + 4] for row in range(8)]
     theirs = family.plain.generate(torch.tensor(prompts), **options)[:, 4:].tolist()
@@ -178,6 +173,9 @@ def test_a_family_does_what_the_docs_say_and_agrees_with_transformers(loaded, na
     (documented,) = re.findall(rf"^\| {re.escape(name)} \| (yes|no)", (ROOT / "docs/models.md").read_text(), re.M)
     assert isinstance(new_cache(model, 1, 4 * WINDOW), KeyValueCache) == (documented == "yes")
     assert_plain_tokens(family, monkeypatch)
+    if isinstance(new_cache(model, 1, 4 * WINDOW), PackedCache):  # a hook or a GPU would bring back the padded one
+        monkeypatch.setitem(vars(model), "unwraps_at", None)
+        assert_plain_tokens(family, monkeypatch)
     assert_ablation_and_attention(family)
     writes = rl.head_writes(model, IDS)
     for block, written in zip(blocks_of(plain), writes, strict=True):

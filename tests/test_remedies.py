@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import PROMPTS
+from helpers import PROMPTS, watch_passes
 from oracles import decode_one_by_one, plain
 from test_sampling import assert_fits
 
@@ -11,7 +11,6 @@ from replication_lib.decoding.decoder import decode
 from replication_lib.decoding.remedies import USUAL, transformers_arguments
 from replication_lib.decoding.remedy_choosers import chooser
 from replication_lib.decoding.sampling import row_keys
-from replication_lib.models.cache import KeyValueCache
 
 LIMIT = 24
 TEXTS = [PROMPTS[0], PROMPTS[3], PROMPTS[7]]
@@ -36,15 +35,9 @@ def decoded(model, prompts, remedy, strength, **options):
 
 @pytest.mark.parametrize("remedy", [name for name in USUAL if name != "ablation"])
 def test_drafts_batch_and_order_change_nothing(centred, monkeypatch, remedy):
-    prompts, widths, feed = centred.vocabulary.prompt_ids(TEXTS, LIMIT), [], KeyValueCache.feed
-
-    def watched(cache, slots, starts, tokens):
-        widths.extend(len(ids) for start, ids in zip(starts, tokens, strict=True) if start)
-        return feed(cache, slots, starts, tokens)
-
-    monkeypatch.setattr(KeyValueCache, "feed", watched)
+    prompts, passes = centred.vocabulary.prompt_ids(TEXTS, LIMIT), watch_passes(monkeypatch)
     together = decoded(centred, prompts, remedy, MILD[remedy])
-    assert max(widths) > 1  # so there were drafts
+    assert any(start and len(ids) > 1 for _, *fed in passes for start, ids in zip(*fed, strict=True))  # a draft
     assert decoded(centred, prompts[::-1], remedy, MILD[remedy], drafts=False, batch_size=2)[::-1] == together
 
 

@@ -2,22 +2,21 @@
 
 from collections import deque
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 
-from ..models.cache import Cache, Recomputation, new_cache, rows_that_fit, warn_of_recomputation
+from ..models.cache import Cache, new_cache, rows_that_fit, warn_of_recomputation
 from ..models.memory import halving
 from ..models.model import LOGIT_ROWS, Model, similar_lengths
+from ..models.packed import PackedCache
 from ..models.products import is_large, narrow_passes
-from ..models.unwrapped import unwrapped
 from ..progress import progress
 from .choosers import Chooser, greedy
 from .drafts import propose
 
-# Drafts wait a few steps for each other, so that their passes are wide enough to be efficient.
+# Where rows are padded, drafts wait a few steps for each other, so that their passes are wide enough to be efficient.
 _STEPS_BETWEEN_DRAFTS = 4
 # Any pass reads all the weights. For a large model on a CPU, that takes longer than a shorter draft saves.
 _SHORTEST_LARGE_DRAFT = 64
@@ -89,13 +88,10 @@ def finish(
     batch_size = min(len(waiting), batch_size or rows_that_fit(model, capacity))
     warn_of_recomputation(model, capacity)
     cache = new_cache(model, batch_size, capacity)
+    packed = isinstance(cache, PackedCache)  # then one pass takes rows of any widths
     shortest_draft = _SHORTEST_LARGE_DRAFT if model.device.type == "cpu" and is_large(model.bridge) else 1
     active: list[Row] = []  # a row's place in this list is its slot in the cache
-    with (
-        narrow_passes(model.bridge),
-        nullcontext() if isinstance(cache, Recomputation) else unwrapped(model),
-        progress("Generating", sum(row.remaining for row in waiting)) as advance,
-    ):
+    with narrow_passes(model.bridge), progress("Generating", sum(row.remaining for row in waiting)) as advance:
 
         def run(slots: Sequence[int]) -> None:
             batch = [active[slot] for slot in slots]
@@ -105,28 +101,45 @@ def finish(
 
         while active or waiting:
             if drafts and cache.rewinds:
-                _draft(active, shortest_draft)
+                _draft(active, packed, shortest_draft)
             active += [waiting.popleft() for _ in range(min(len(waiting), batch_size - len(active)))]
             twins = _twins(active) if cache.rewinds else {}
-            wide = [slot for slot, row in enumerate(active) if len(row.pending) > 1 and slot not in twins]
-            for group in similar_lengths([len(active[slot].pending) for slot in wide], model.batches.tokens):
-                run([wide[index] for index in group])
+            due = [slot for slot, row in enumerate(active) if (packed or len(row.pending) > 1) and slot not in twins]
+            widths = [len(active[slot].pending) for slot in due]
+            for group in (_end_to_end if packed else similar_lengths)(widths, model.batches.tokens):
+                run([due[index] for index in group])
             for slot, leader in twins.items():
                 active[slot].cached = len(active[slot].tokens) - 1
                 cache.move(leader, slot, active[slot].cached)
             _drop_finished(active, cache)
-            for _ in range(_STEPS_BETWEEN_DRAFTS):
+            for _ in range(0 if packed else _STEPS_BETWEEN_DRAFTS):
                 if active:
                     run(range(len(active)))
                     _drop_finished(active, cache)
 
 
-def _draft(active: list[Row], shortest: int) -> None:
-    """Keep short drafts only if every row has one: then they replace steps, and are no extra pass."""
-    drafts = [propose(row.tokens, row.remaining - 1) for row in active]
-    unanimous = all(drafts)
+def _draft(active: list[Row], packed: bool, shortest: int) -> None:
+    """Among padded rows, keep short drafts only if all have one: then they replace steps, and are no extra pass."""
+    drafts = [propose(row.tokens, row.remaining - 1, every_step=packed) for row in active]
+    free = packed or all(drafts)
     for row, draft in zip(active, drafts, strict=True):
-        row.draft = draft if unanimous or len(draft) >= shortest else []
+        row.draft = draft if free or len(draft) >= shortest else []
+
+
+def _end_to_end(widths: Sequence[int], tokens: int) -> list[list[int]]:
+    """Group indices, in order, into passes of at most `tokens`.
+
+    >>> _end_to_end([1, 6, 3, 20, 1], tokens=10)
+    [[0, 1, 2], [3], [4]]
+    """
+    groups, room = list[list[int]](), 0
+    for index, width in enumerate(widths):
+        if width > room:
+            groups.append([])
+            room = tokens
+        groups[-1].append(index)
+        room -= width
+    return groups
 
 
 def _twins(active: list[Row]) -> dict[int, int]:
@@ -140,15 +153,14 @@ def _twins(active: list[Row]) -> dict[int, int]:
 def _extend(model: Model, cache: Cache, rows: list[Row], slots: Sequence[int], choose: Chooser) -> None:
     """Feed the rows in one pass, and ask the chooser after each last token and each drafted one."""
     states = cache.feed(slots, [row.cached for row in rows], [row.pending for row in rows])
-    row_indices, columns, histories, keys = [], [], [], []
-    for index, row in enumerate(rows):
+    last_states, histories, keys = [], [], []
+    for row, own in zip(rows, states, strict=True):
+        last_states.append(own[len(row.tokens) - 1 - row.cached : len(row.pending)])
         drafted = np.array(row.tokens + row.draft)
         for length in range(len(row.tokens), len(drafted) + 1):
-            row_indices.append(index)
-            columns.append(length - 1 - row.cached)
             histories.append(drafted[:length])
             keys.append((row.key, length - row.prompt_length))
-    needed = states[:, 0] if states.shape[1] == 1 else states[row_indices, columns]  # a step sends no indices
+    needed = torch.cat(last_states)
     choices: list[int] = []
     for start in range(0, len(needed), LOGIT_ROWS):
         chunk = slice(start, start + LOGIT_ROWS)

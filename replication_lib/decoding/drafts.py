@@ -10,18 +10,19 @@ _LEAST_EVIDENCE = 3
 _LONGEST_DRAFT = 127
 
 
-def propose(history: Sequence[int], limit: int) -> list[int]:
+def propose(history: Sequence[int], limit: int, every_step: bool = False) -> list[int]:
     """Continue the longest repeat that `history` ends in, for at most `limit` tokens.
 
     >>> propose([1, 2, 3] * 5, limit=4)
     [1, 2, 3, 1]
     >>> propose([1, 2, 3, 1, 2], limit=4)
     []
+
+    A row that may draft at `every_step` loses little by a short draft, so it stakes only a quarter of the evidence.
     """
     matches = repeated_suffixes(history[-_WINDOW:])
     evidence = max(matches)
-    if evidence < _LEAST_EVIDENCE:
-        return []
+    stake = (evidence + 2) // 4 if every_step else evidence * (evidence >= _LEAST_EVIDENCE)
     period = matches.index(evidence)
     unit = history[-period:]
-    return [unit[step % period] for step in range(min(evidence, _LONGEST_DRAFT, limit))]
+    return [unit[step % period] for step in range(min(stake, _LONGEST_DRAFT, limit))]

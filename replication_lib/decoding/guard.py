@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ..loops.detection import TextLoop, find_loops
+from ..loops.echoes import first_echo
 from ..loops.text_loop import BREAKS
 from ..loops.watcher import LoopWatcher
 from ..models.vocabulary import Vocabulary
@@ -36,15 +37,14 @@ class Guard:
 
     def review(self, generated: Sequence[int], finish_reason: str | None = None) -> int | None:
         """Read the answer's new tokens. On an alarm, return how many of its tokens to keep."""
-        loop = self._stuck(generated)
-        if loop is None and finish_reason:  # only now can it be told that a code fence was never closed
-            loops = find_loops(self._vocabulary.decode(generated), self._prompt, finish_reason=finish_reason)
-            given = len(self._vocabulary.decode(generated[: self._kept]))
-            loop = next((loop for loop in loops if loop.end > given), None)
-        if loop is None:
+        if loop := self._stuck(generated):
+            seen = generated[: self._looked]
+        elif finish_reason and (loop := self._overlooked(generated, finish_reason)):
+            seen = generated
+        else:
             return None
-        seen = generated[: self._looked] if self._alarmed else generated
-        place = _end_of_first_copy(self._vocabulary.decode(seen), loop)
+        text = self._vocabulary.decode(seen)
+        place = min(_end_of_first_copy(text, found) for found in (loop, self._echo(text)) if found)
         fitting = bisect_right(range(len(seen)), place, key=lambda count: len(self._vocabulary.decode(seen[:count])))
         keep = fitting - 1
         while keep and self._vocabulary.decode(seen[:keep]).endswith("\ufffd") and fitting - keep < 4:
@@ -52,6 +52,7 @@ class Guard:
         keep = max(keep, self._kept)
         self.alarms += 1
         self.discarded += len(seen) - keep
+        self._resumed = keep
         self._watch_from(0, keep)
         return keep
 
@@ -73,6 +74,19 @@ class Guard:
             amounts[token] = amounts.get(token, 0) + scale * _WORD_PENALTY * count
         return amounts
 
+    def _overlooked(self, generated: Sequence[int], finish_reason: str) -> TextLoop | None:
+        """Read the whole answer: only now can it be told that a code fence was never closed.
+
+        One that ran out of tokens, or has looped before, has little to lose, so for it an echo is enough.
+        """
+        text, given = self._vocabulary.decode(generated), len(self._vocabulary.decode(generated[: self._kept]))
+        loops = find_loops(text, self._prompt, finish_reason=finish_reason)
+        echo = self._echo(text) if self.alarms or finish_reason == "length" else None
+        return next((loop for loop in [*loops, echo] if loop and loop.end > given), None)
+
+    def _echo(self, text: str) -> TextLoop | None:
+        return first_echo(text, self._prompt)
+
     def _is_filler(self, token: int) -> bool:
         text = self._text(token).strip()
         return not text or text.isdigit()
@@ -83,7 +97,7 @@ class Guard:
         return self._texts[token]
 
     def _watch_from(self, start: int, looked: int) -> None:
-        self._watcher, self._alarmed = LoopWatcher(self._prompt), False
+        self._watcher = LoopWatcher(self._prompt)
         self._context = self._fed = start
         self._looked = looked - looked % _TOKENS_BETWEEN_LOOKS
 
@@ -97,7 +111,6 @@ class Guard:
             piece = text[len(self._vocabulary.decode(generated[self._context : self._fed])) :]
             self._context, self._fed = self._fed, self._looked
             if (loop := self._watcher.feed(piece)) and self._looked > self._kept:
-                self._alarmed = True
                 return loop
         return None
 

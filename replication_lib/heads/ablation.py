@@ -69,8 +69,13 @@ def mean_ablated(model: Model, heads: Sequence[str], means: Tensor) -> Iterator[
 
     z_hooks = block_hooks(model, "attn.hook_z")
     hooks = [(z_hooks[layer], partial(replace, layer)) for layer in by_layer]
-    with model.bridge.hooks(fwd_hooks=hooks), _marking(model, [*model.ablated, *heads]):
-        yield
+    points, outer = model.bridge.hook_dict, len(model.ablating)
+    model.ablating.extend(points[name] for name, _ in hooks)
+    try:
+        with model.bridge.hooks(fwd_hooks=hooks), _marking(model, [*model.ablated, *heads]):
+            yield
+    finally:
+        del model.ablating[outer:]
 
 
 @contextmanager

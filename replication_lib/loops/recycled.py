@@ -27,14 +27,16 @@ _MULTIPLIERS = (0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0xD6
 _FOLDERS = re.compile(r"(?<![\w-])(?:[\w-]++[/\\.:]++){2,}", re.ASCII)
 
 
-def recycled_loops(text: str, rest: str, least_copies: int) -> Iterator[TextLoop]:
+def recycled_loops(text: str, rest: str, least_copies: int, score_anywhere: int | None = None) -> Iterator[TextLoop]:
     """Yield the stretches that score enough: 1 for each recycled letter, minus 1 for each new one.
 
     Only the letters of `rest` count: it is the text with the copies that are already known blanked out.
+    With `score_anywhere`, that score is enough, wherever the stretch stands.
     """
+    least = score_anywhere or _LEAST_SCORE
     # Ordinary text stops here. Leaving folders out is slow, so it waits until there is something to explain.
     codes = code_points(rest)
-    if _covered(earlier_places(codes.repeat(worth_in_letters(codes)), least_copies - 1) >= 0).sum() < _LEAST_SCORE:
+    if _covered(earlier_places(codes.repeat(worth_in_letters(codes)), least_copies - 1) >= 0).sum() < least:
         return
     codes = code_points(_FOLDERS.sub(lambda found: " " * len(found[0]), rest))
     worths = worth_in_letters(codes)
@@ -42,7 +44,7 @@ def recycled_loops(text: str, rest: str, least_copies: int) -> Iterator[TextLoop
     stretches = [
         (start, stop)
         for start, stop, score in _best_stretches(_covered(earlier_places(letters, least_copies - 1) >= 0))
-        if score >= max(_SCORE_ANYWHERE, _SCORE_PER_LETTER_ANYWHERE * (stop - start))
+        if score >= (score_anywhere or max(_SCORE_ANYWHERE, _SCORE_PER_LETTER_ANYWHERE * (stop - start)))
         or (score >= _LEAST_SCORE and len(letters) - stop <= _CLOSING_REMARK)
     ]
     if not stretches:

@@ -9,8 +9,10 @@ from torch.nn.utils.rnn import pad_sequence
 
 from .key_values import KeyValueCache
 from .model import Model
+from .packed import PackedCache
 from .recurrent import RecurrentCache
 from .residual import MIXERS
+from .unwrapped import may_unwrap
 
 
 class Recomputation:
@@ -40,6 +42,8 @@ _warned: WeakSet[Model] = WeakSet()
 def new_cache(model: Model, rows: int, capacity: int) -> Cache:
     if recomputation_warning(model, capacity):
         return Recomputation(model, rows)
+    if capacity <= (model.vocabulary.window or capacity) and may_unwrap(model):
+        return PackedCache(model, rows, capacity)
     return cache_kind(model)(model, rows, capacity)
 
 

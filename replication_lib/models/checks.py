@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from .cache import cache_kind
+from .cache import KeyValueCache, cache_kind
 from .memory import require_no_shortage
 from .model import Model
+from .packed import PackedCache
 from .recurrent import RecurrentCache
-from .unwrapped import unwrapped
+from .unwrapped import checksum
 from .windows import layer_windows
 
 _CHECKED_POSITIONS = [4, -1]
@@ -28,29 +29,28 @@ def padding_is_harmless(model: Model, ids: list[int], expected: Tensor) -> bool:
     return _gives(model, expected, lambda: model.states(model.padded(rows))[[0, 1], _CHECKED_POSITIONS])
 
 
-def cache_is_exact(model: Model, ids: list[int], expected: Tensor) -> bool:
+def cache_is_exact(model: Model, ids: list[int], expected: Tensor, kind: type[KeyValueCache] | None = None) -> bool:
     """Feed rows of unequal length as the decoder does, the longer one with padding that overhangs the cache."""
 
     def cached() -> Tensor:
-        cache = cache_kind(model)(model, rows=2, capacity=len(ids) + 1)
+        cache = (kind or cache_kind(model))(model, rows=2, capacity=len(ids) + 1)
         cache.feed([0, 1], [0, 0], [ids[:1], ids[:-1]])
         states = cache.feed([0, 1], [1, len(ids) - 1], [ids[1 : _CHECKED_POSITIONS[0] + 1], ids[-1:]])
         sharing = getattr(model.config, "num_kv_shared_layers", None) or 0  # they read an earlier layer's keys
         if cache.layer_count + sharing != model.bridge.cfg.n_layers:
             raise ValueError("the other layers keep a state of their own")
-        return states[[0, 1], [-1, 0]]
+        return torch.stack([states[0][-1], states[1][0]])
 
     return _gives(model, expected, cached)
 
 
-def unwrapping_is_exact(model: Model, ids: list[int], expected: Tensor) -> bool:
-    """Half precision is left alone, since fused attention would round it differently."""
+def unwraps_at(model: Model, ids: list[int], expected: Tensor) -> int | None:
+    """Try packed passes. Half precision goes without, since their attention would round it differently."""
     network = model.bridge.original_model
-    fusable = network._supports_sdpa and network._supports_attention_backend
-    if not (fusable and model.cacheable and model.dtype == torch.float32):
-        return False
-    with unwrapped(replace(model, unwraps=True)):
-        return cache_is_exact(model, ids, expected)
+    plain = model.cacheable and cache_kind(model) is KeyValueCache and not model.ablation_problem
+    if not (plain and network._supports_sdpa and model.dtype == torch.float32 and model.device.type == "cpu"):
+        return None
+    return checksum(model) if cache_is_exact(model, ids, expected, PackedCache) else None
 
 
 def state_bytes(model: Model) -> int:

@@ -31,8 +31,10 @@ class KeyValueCache:
     def layer_count(self) -> int:
         return len(self._layers)
 
-    def feed(self, slots: Sequence[int], starts: Sequence[int], tokens: Sequence[Sequence[int]]) -> Tensor:
-        """Run `tokens[i]` from position `starts[i]` of row `slots[i]`; return states [row, token, d_model]."""
+    def feed(
+        self, slots: Sequence[int], starts: Sequence[int], tokens: Sequence[Sequence[int]]
+    ) -> Tensor | Sequence[Tensor]:
+        """Run `tokens[i]` from position `starts[i]` of row `slots[i]`; return each row's states, [token, d_model]."""
         rows = zip(slots, starts, tokens, strict=True)
         sent = self._model.padded([[slot, start, *new] for slot, start, new in rows])  # to the device in one transfer
         self._written, ids = sent[:, 0], sent[:, 2:].contiguous()
@@ -63,15 +65,18 @@ class KeyValueCache:
 
     def update(self, keys: Tensor, values: Tensor, layer: int, *_: Any) -> tuple[Tensor, ...]:
         """Store a layer's new entries and return those in its view. Attention layers call this."""
+        for stored, new in zip(self._stored(layer, keys, values), (keys, values), strict=True):
+            stored[self._written[:, None], :, self._positions] = new.transpose(1, 2)
+        columns = self._columns(self._windows.get(layer))
+        return tuple(stored[self._read, :, columns] for stored in self._layers[layer])
+
+    def _stored(self, layer: int, keys: Tensor, values: Tensor) -> list[Tensor]:
         if layer not in self._layers:
             # Zeros, because a mask cannot hide a NaN left in uninitialised memory.
             self._layers[layer] = [
                 new.new_zeros(self._rows, new.shape[1], self._capacity, new.shape[3]) for new in (keys, values)
             ]
-        for stored, new in zip(self._layers[layer], (keys, values), strict=True):
-            stored[self._written[:, None], :, self._positions] = new.transpose(1, 2)
-        columns = self._columns(self._windows.get(layer))
-        return tuple(stored[self._read, :, columns] for stored in self._layers[layer])
+        return self._layers[layer]
 
     def move(self, source: int, target: int, length: int) -> None:
         for layer in self._layers.values():

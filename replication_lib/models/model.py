@@ -39,7 +39,8 @@ class Model:
     windows: dict[int, int] = field(default_factory=dict, repr=False)  # by layer, if the cache can follow them
     state_bytes: int = field(default=0, repr=False)  # what a hybrid's recurrent layers cache for each row
     precision_drift: float | None = field(default=None, repr=False)  # share of top tokens that are not float32's
-    unwraps: bool = field(default=False, repr=False)  # its blocks give the same states without their wrappers
+    unwraps_at: int | None = field(default=None, repr=False)  # the checksum at which it runs without its wrappers
+    ablating: list[Any] = field(default_factory=list, repr=False)  # a hook point for each of the ablations' hooks
 
     @property
     def config(self) -> Any:

@@ -62,8 +62,12 @@ def _filled_out(rows: Tensor) -> Tensor:
     >>> [len(_filled_out(torch.ones(count, 1))) for count in (7, 17, 100, 128, 1000)]
     [7, 18, 104, 128, 1024]
     """
-    spare = -len(rows) % 2 ** max(0, len(rows).bit_length() - 4)
+    spare = filled_count(len(rows)) - len(rows)
     return nn.functional.pad(rows, (0, 0, 0, spare)) if spare else rows
+
+
+def filled_count(rows: int) -> int:
+    return rows + -rows % 2 ** max(0, rows.bit_length() - 4)
 
 
 def streamed_product(layer: Any, inputs: Tensor) -> Tensor:

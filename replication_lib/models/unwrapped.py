@@ -1,76 +1,76 @@
-"""Decode without TransformerLens's wrappers wherever nothing is hooked to them.
+"""Take TransformerLens's wrappers off a model for a pass, if nothing of a user's is hooked to them.
 
-Its attention copies the whole cache for each head that shares a key, and its hook points cost more than a narrow step.
+Its attention needs padded rows and copies the cache for each head that shares a key, and its hook points slow a narrow
+pass.
 """
 
+import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from .model import Model
 
-_ATTENTION = "repetition_lab"
+# (a dict of some module's, a key, what to put there)
+Swap = tuple[dict[str, Any], str, Any]
 # The two libraries hook these on for their own use.
 _WIRING = ("transformer_lens.model_bridge.generalized_components", "transformers.utils.output_capturing")
-# The mask already holds the positions and any window.
-_IGNORED = {"dropout", "position_ids", "cache_position", "sliding_window", "use_cache", "output_attentions"}
+
+
+def may_unwrap(model: Model) -> bool:
+    """Say whether the `transformers` modules inside the wrappers would still compute what the wrappers do."""
+    if model.unwraps_at is None or model.bridge.compatibility_mode:
+        return False
+    parts = model.bridge.original_model.base_model.modules()
+    return all(_hooks(part) <= model.ablating.count(part) for part in parts) and checksum(model) == model.unwraps_at
+
+
+def checksum(model: Model) -> int:
+    """Digest the weights that the wrappers hold twice, as they do Pythia's W_Q: an edit would change only one."""
+    body = model.bridge.original_model.base_model
+    with swapped(list(_originals(body))):
+        shared = {weight.untyped_storage().data_ptr() for weight in body.parameters()}
+    return sum(
+        zlib.crc32(weight.detach().contiguous().numpy())
+        for block in model.bridge.blocks
+        for part in block.original_component.children()
+        if any(weight.untyped_storage().data_ptr() not in shared for weight in part.parameters())
+        for weight in part.parameters()
+    )
+
+
+def unwrapping(model: Model, attention: str) -> list[Swap]:
+    """`attention` names a function in `transformers.AttentionInterface`."""
+    config = deepcopy(model.config)
+    config._attn_implementation = attention
+    configs = [(vars(block.attn.original_component), "config", config) for block in model.bridge.blocks]
+    return [*configs, *_originals(model.bridge.original_model.base_model)]
 
 
 @contextmanager
-def unwrapped(model: Model) -> Iterator[None]:
-    """Put the `transformers` modules back inside each block that has no hook, and fuse their attention."""
-    with ExitStack() as changes:
-        if model.unwraps and not model.bridge.compatibility_mode:
-            from transformers import AttentionInterface
-
-            AttentionInterface.register(_ATTENTION, _attend)
-            config = deepcopy(model.config)
-            config._attn_implementation = _ATTENTION
-            for block in model.bridge.blocks:
-                if hasattr(block, "attn") and not _is_hooked(block):
-                    changes.enter_context(_unwrapped_block(block, config))
+def swapped(swaps: list[Swap]) -> Iterator[None]:
+    before = [(holder, key, holder[key]) for holder, key, _ in swaps]
+    try:
+        for holder, key, value in swaps:
+            holder[key] = value
         yield
+    finally:
+        for holder, key, value in before:
+            holder[key] = value
 
 
-def _is_hooked(block: nn.Module) -> bool:
-    hooks = (hook for part in block.modules() for hook in (part._forward_pre_hooks | part._forward_hooks).values())
-    return any(not str(getattr(hook, "__module__", "")).startswith(_WIRING) for hook in hooks)
+def _hooks(module: nn.Module) -> int:
+    hooks = [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
+    return sum(not str(getattr(hook, "__module__", "")).startswith(_WIRING) for hook in hooks)
 
 
-def _unwrapped_block(block: Any, config: Any) -> ExitStack:
-    changes, held = ExitStack(), _storages(block)
-    _replace(vars(block.attn.original_component), "config", config, changes)
-    _unwrap(block.original_component, changes)
-    if held != _storages(block.original_component):  # its wrappers use copies, as of Pythia's W_Q, which may be edited
-        changes.close()
-    return changes
-
-
-def _storages(module: nn.Module) -> set[int]:
-    return {weight.untyped_storage().data_ptr() for weight in module.parameters()}
-
-
-def _unwrap(module: nn.Module, changes: ExitStack) -> None:
-    for name, child in list(module.named_children()):
-        inner = child
-        while (original := getattr(inner, "original_component", None)) is not None:
-            inner = original
-        _replace(module._modules, name, inner, changes)
-        _unwrap(inner, changes)
-
-
-def _replace(holder: dict[str, Any], name: str, value: Any, changes: ExitStack) -> None:
-    changes.callback(holder.__setitem__, name, holder[name])
-    holder[name] = value
-
-
-def _attend(
-    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scaling: float, **options: Any
-) -> tuple[Tensor, None]:
-    if unknown := [name for name, given in options.items() if given is not None and name not in _IGNORED]:
-        raise NotImplementedError(unknown[0])  # such as a cap on the scores; the check on load then keeps the wrappers
-    mixed = nn.functional.scaled_dot_product_attention(query, key, value, mask, scale=scaling, enable_gqa=True)
-    return mixed.transpose(1, 2).contiguous(), None
+def _originals(module: nn.Module) -> Iterator[Swap]:
+    for name, inner in module.named_children():
+        if not any(map(_hooks, inner.children())):  # an ablation's hook keeps its wrapper
+            while (original := getattr(inner, "original_component", None)) is not None:
+                inner = original
+            yield module._modules, name, inner
+            yield from _originals(inner)

@@ -38,7 +38,7 @@ def model_rates(model: Model, tokens: int) -> Rates:
     cache.feed(range(rows), [0] * rows, [[1] * (halfway if isinstance(cache, Recomputation) else 1)] * rows)
 
     def step(count: int) -> torch.Tensor:
-        return model.logits(cache.feed(range(count), [halfway] * count, [[1]] * count)[:, -1])
+        return model.logits(torch.cat([*cache.feed(range(count), [halfway] * count, [[1]] * count)]))
 
     with narrow_passes(model.bridge):
         alone, together = _seconds(lambda: step(1)), _seconds(lambda: step(rows))
