@@ -5,23 +5,32 @@ The distinct requests are shuffled once. The first 200 are for reporting, and th
 
 import argparse
 import random
-import time
-from collections.abc import Callable
-from typing import Any
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import pandas as pd
+import torch
+from blind_labels import answer_ids, read_labels, write_sheets
+from common import timed
+from transformers import AutoModelForCausalLM
 
 import replication_lib as rl
-from replication_lib.decoding.guard import Guard
 from replication_lib.models.model import Model
+from replication_lib.tools.cure.cure import RIVALS
+from replication_lib.tools.cure.judging import judged
 
 REPORTED, TOKENS = 200, 320
+ENTRANTS = ("guard", "cut_off", *RIVALS, "dry_breakers=0.8", "dry_c=0.8")
+_STORED = ["remedy", "strength", "case", "answer", "loop", "changed", "ended", "alarms", "tokens"]
 
 
 def argument_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--corpus", required=True, help="a file of requests, in a column named prompt")
-    parser.add_argument("--requests", type=int, default=REPORTED)
-    parser.add_argument("--checkpoints", default="runs/guard-benchmark")
+    parser.add_argument("--checkpoints", type=Path, default="runs/guard", help="also gets the sheets to be labelled")
+    parser.add_argument("--tables", type=Path, default="benchmarks/guard_results")
     return parser
 
 
@@ -31,47 +40,62 @@ def shuffled_requests(corpus: str) -> list[str]:
     return requests
 
 
-def processor_time(work: Callable[[], Any]) -> tuple[Any, float]:
-    started = time.process_time()
-    return work(), time.process_time() - started
+def store(name: str, answers: pd.DataFrame, options: argparse.Namespace) -> None:
+    """Keep a row without text for each answer, and write out those that have no label yet."""
+    answers = judged(answers.reset_index(drop=True))
+    answers = answers.assign(answer=answer_ids(answers), tokens=answers.generated_ids.map(len))
+    options.tables.mkdir(parents=True, exist_ok=True)
+    answers[_STORED].to_csv(options.tables / f"{name}.csv", index=False)
+    for sheet in write_sheets(answers, read_labels(*options.tables.glob("labels*.csv")), options.checkpoints):
+        print(f"To be labelled: {sheet}")
 
 
 def contest(model: Model, requests: list[str], options: argparse.Namespace) -> None:
-    result = rl.cure(model, requests, remedies=options.remedies, tasks=0, checkpoints=options.checkpoints)
-    print(result.scores.drop(columns=["remedy", "strength", "tasks", "tasks_passed"]).to_string(index=False))
-
-
-def tasks(model: Model, requests: list[str], options: argparse.Namespace) -> None:
-    size = {"max_new_tokens": 1, "tasks": options.tasks}
-    result = rl.cure(model, requests[:1], remedies=options.remedies, checkpoints=options.checkpoints, **size)
-    print(result.tasks.pivot_table("passed", "remedy", "kind", "sum", margins=True).to_string())
+    result = rl.cure(model, requests, remedies=options.remedies, tasks=options.tasks, checkpoints=options.checkpoints)
+    print(result.scores.drop(columns=["remedy", "strength"]).to_string(index=False))
+    name = Path(model.name).name
+    store(name, result.answers, options)
+    result.tasks[["remedy", "strength", "case", "kind", "passed"]].to_csv(
+        options.tables / f"{name}-tasks.csv", index=False
+    )
 
 
 def page(model: Model, requests: list[str], options: argparse.Namespace) -> None:
-    """Time the whole page, and the guard's watch over the answers that raise no alarm, against one plain pass."""
-    plain, once = processor_time(lambda: rl.generate(model, requests, max_new_tokens=TOKENS))
-    quiet = watching = 0.0
-    for row in plain.itertuples():
-        alarmed, seconds = processor_time(lambda row=row: _alarms(model, row))  # type: ignore[misc]
-        quiet, watching = quiet + len(row.generated_ids) * (not alarmed), watching + seconds * (not alarmed)
-    per_token = once / plain.generated_ids.map(len).sum()
-    print(f"One pass: {once:.0f} s. Watching a token adds {watching / quiet / per_token:.2%}.", flush=True)
-    _, whole = processor_time(lambda: rl.cure(model, requests).save(f"{options.checkpoints}/cure.html"))
-    print(f"The page: {whole:.0f} s, {whole / once:.1f} times one pass.")
+    plain, once = timed(lambda: rl.generate(model, requests, max_new_tokens=TOKENS))
+    _, whole = timed(lambda: rl.cure(model, requests).save(options.checkpoints / "cure.html"))
+    print(f"One pass over {len(plain)} requests: {once:.0f} s. The page: {whole:.0f} s, {whole / once:.1f}× that.")
 
 
-def _alarms(model: Model, row: Any) -> bool:
-    guard, ids = Guard(model.vocabulary, row.prompt_ids, retries=0), row.generated_ids
-    stuck = any(guard.review(ids[:count]) is not None for count in range(len(ids)))
-    return stuck or guard.review(ids, "stop" if row.outcome == "ended" else "length") is not None
+def overhead(model: Model, requests: list[str], options: argparse.Namespace) -> None:
+    """Time answers that raise no alarm with the guard and without, in turns, in both engines."""
+    generate = partial(rl.generate, model, max_new_tokens=TOKENS)
+    guarded = generate(requests, remedy="guard")
+    quiet = [request for request, alarms in zip(requests, guarded.alarms, strict=True) if not alarms]
+    peer, tokenizer = AutoModelForCausalLM.from_pretrained(model.name, dtype="float32"), model.vocabulary.tokenizer
+    ids = guarded.prompt_ids[guarded.alarms == 0].iloc[0]
+    engines = {
+        f"our decoder, {len(quiet)} requests": (lambda: generate(quiet, remedy="guard"), lambda: generate(quiet)),
+        "transformers, one request": (
+            lambda: rl.guarded_generate(peer, tokenizer, ids, max_new_tokens=TOKENS),
+            lambda: peer.generate(torch.tensor([ids]), max_new_tokens=TOKENS, do_sample=False),
+        ),
+    }
+    for engine, (watched, plain) in engines.items():
+        ratios = [timed(watched)[1] / timed(plain)[1] for _ in range(options.rounds)]
+        print(f"{engine}: {median(ratios):.3f}× the time, the median of {[round(ratio, 3) for ratio in ratios]}")
+    for row in guarded[guarded.alarms > 0].itertuples():
+        theirs = rl.guarded_generate(peer, tokenizer, row.prompt_ids, max_new_tokens=TOKENS)
+        print(f"With {row.alarms} alarm(s), the wrapper gives our tokens: {theirs.generated_ids == row.generated_ids}")
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (contest, tasks, page)}
+    parts = {part.__name__: part for part in (contest, page, overhead)}
     parser = argument_parser(__doc__)
     parser.add_argument("--part", choices=parts, default="contest")
-    parser.add_argument("--remedies", nargs="+")
-    parser.add_argument("--tasks", type=int, default=125)
+    parser.add_argument("--requests", type=int, default=REPORTED)
+    parser.add_argument("--remedies", nargs="+", default=ENTRANTS)
+    parser.add_argument("--tasks", type=int, default=150)
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     requests = shuffled_requests(options.corpus)[: min(REPORTED, options.requests)]
     parts[options.part](rl.load_model(options.model, chat=True), requests, options)

@@ -21,7 +21,8 @@ _NO_BREAKER = "\ue000\ue001"  # it refuses an empty list, so this is a text that
 _ADDITIVE = ("frequency_penalty", "presence_penalty")
 _GUARD_CODE = """answer = rl.guarded_generate(model, tokenizer, {prompt}, max_new_tokens={tokens}).text
 # When streaming, where the copies before the alarm cannot be taken back:
-model.generate(**inputs, max_new_tokens={tokens}, logits_processor=[rl.GuardProcessor(tokenizer)], {neutral})"""
+guard = rl.GuardProcessor(tokenizer, max_new_tokens={tokens})
+model.generate(**inputs, max_new_tokens={tokens}, logits_processor=[guard], {neutral})"""
 
 
 def vllm_arguments(remedy: str, strength: float) -> dict[str, Any] | None:

@@ -1,32 +1,40 @@
-"""The guard's rules for one answer: when to go back, how far, and what to penalise from then on.
+"""The guard's rules for one answer: when to go back, and how far.
 
 It knows no engine, so our decoder and the wrapper around `transformers` follow the same rules.
 """
 
 from bisect import bisect_right
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from ..loops.detection import TextLoop, find_loops
 from ..loops.echoes import first_echo
 from ..loops.text_loop import BREAKS
 from ..loops.watcher import LoopWatcher
 from ..models.vocabulary import Vocabulary
-from .penalties import dry_amounts
+from .pressure import Design, Pressure
 
 # Looks fall on fixed counts of tokens, so that drafts and batches cannot move an alarm.
 _TOKENS_BETWEEN_LOOKS = 8
-_PHRASE_PENALTY, _WORD_PENALTY = 0.8, 0.3
 _NEAR_BREAK = 80  # characters
 
 
 class Guard:
-    """Watches one answer. `kept` of its first tokens were given, and are never taken back."""
+    """Watches one answer of at most `limit` tokens. The first `kept` were given, and are never taken back."""
 
-    def __init__(self, vocabulary: Vocabulary, prompt_ids: Sequence[int], retries: int, kept: int = 0) -> None:
+    design = Design()
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        prompt_ids: Sequence[int],
+        end_ids: Set[int],
+        limit: float,
+        retries: int,
+        kept: int = 0,
+    ) -> None:
         self._vocabulary, self._prompt = vocabulary, vocabulary.decode(prompt_ids)
-        self._retries, self._kept = retries, kept
-        self._texts: dict[int, str] = {}
+        self._pressure = Pressure(vocabulary, self._prompt, end_ids, self.design)
+        self.limit, self._retries, self._kept = limit, retries, kept
         self.alarms = self.discarded = 0  # the second counts the tokens that were taken back
         self._watch_from(0, 0)
 
@@ -52,7 +60,6 @@ class Guard:
         keep = max(keep, self._kept)
         self.alarms += 1
         self.discarded += len(seen) - keep
-        self._resumed = keep
         self._watch_from(0, keep)
         return keep
 
@@ -63,16 +70,11 @@ class Guard:
             self._watch_from(self._looked, self._looked)
 
     def amounts(self, generated: Sequence[int]) -> dict[int, float]:
-        """Return what to subtract from each token's logit. It doubles with each alarm after the first."""
+        """Return what to subtract from each token's logit."""
         if not self.alarms:
             return {}
-        scale = 2 ** (self.alarms - 1)
-        # Without digits and blanks, "6. Apple" repeats "5. Apple".
-        words = [token for token in generated if not self._is_filler(token)]
-        amounts = dry_amounts(scale * _PHRASE_PENALTY, words)
-        for token, count in Counter(words).items():
-            amounts[token] = amounts.get(token, 0) + scale * _WORD_PENALTY * count
-        return amounts
+        room_used = (len(generated) - self._resumed) / max(1, self.limit - self._resumed)
+        return self._pressure.amounts(generated, self.alarms, room_used)
 
     def _overlooked(self, generated: Sequence[int], finish_reason: str) -> TextLoop | None:
         """Read the whole answer: only now can it be told that a code fence was never closed.
@@ -85,21 +87,13 @@ class Guard:
         return next((loop for loop in [*loops, echo] if loop and loop.end > given), None)
 
     def _echo(self, text: str) -> TextLoop | None:
-        return first_echo(text, self._prompt)
+        """Given tokens can hold an echo that no retry would remove, so only whole answers are read for one."""
+        return first_echo(text, self._prompt) if self.design.echoes and not self._kept else None
 
-    def _is_filler(self, token: int) -> bool:
-        text = self._text(token).strip()
-        return not text or text.isdigit()
-
-    def _text(self, token: int) -> str:
-        if token not in self._texts:
-            self._texts[token] = self._vocabulary.decode([token])
-        return self._texts[token]
-
-    def _watch_from(self, start: int, looked: int) -> None:
-        self._watcher = LoopWatcher(self._prompt)
+    def _watch_from(self, start: int, resumed: int) -> None:
+        self._watcher, self._resumed = LoopWatcher(self._prompt), resumed
         self._context = self._fed = start
-        self._looked = looked - looked % _TOKENS_BETWEEN_LOOKS
+        self._looked = resumed - resumed % _TOKENS_BETWEEN_LOOKS
 
     def _stuck(self, generated: Sequence[int]) -> TextLoop | None:
         while self._looked + _TOKENS_BETWEEN_LOOKS <= len(generated):

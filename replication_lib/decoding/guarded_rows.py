@@ -17,7 +17,6 @@ from .penalties import less
 @dataclass
 class GuardedRow(Row):
     guard: Guard = field(kw_only=True)
-    limit: int = field(kw_only=True)  # the most tokens that its answer may have
     rewinds: bool = True  # otherwise it leaves the batch at an alarm, to be read afresh
 
     def accept(self, choices: Iterable[int], end_ids: frozenset[int]) -> None:
@@ -34,14 +33,12 @@ class GuardedRow(Row):
 
     @property
     def unwritten(self) -> int:
-        return 0 if self.ended else self.limit - len(self.generated)
+        return 0 if self.ended else int(self.guard.limit) - len(self.generated)
 
 
-def guarded(row: Row, guard: Guard, limit: int) -> GuardedRow:
+def guarded(row: Row, guard: Guard) -> GuardedRow:
     """Put a row under a guard. One that is already written is read, and goes on only if it raises an alarm."""
-    new = GuardedRow(
-        list(row.tokens), row.prompt_length, row.key, row.remaining, ended=row.ended, guard=guard, limit=limit
-    )
+    new = GuardedRow(list(row.tokens), row.prompt_length, row.key, row.remaining, ended=row.ended, guard=guard)
     new.review()
     return new
 

@@ -1,6 +1,7 @@
 """The guard on a plain `transformers` model. Nothing here imports TransformerLens."""
 
 from collections.abc import Mapping, Sequence
+from math import inf
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -10,7 +11,7 @@ from torch import Tensor
 from ..errors import InputError, require_count, require_seed
 from ..models.architecture import context_length
 from ..models.chat import is_conversation
-from ..models.loading import _end_ids
+from ..models.loading import stated_end_ids
 from ..models.vocabulary import Prompt, Vocabulary
 from .generation import continuations
 from .guard import Guard
@@ -59,7 +60,8 @@ def guarded_generate(
         tokenizer, config.vocab_size, context_length(config), chat, template_options=template_options or {}
     )
     (prompt_ids,) = vocabulary.prompt_ids([prompt], max_new_tokens)
-    end_ids, guard = _end_ids(model, vocabulary), Guard(vocabulary, prompt_ids, _RETRIES)
+    end_ids = stated_end_ids(model, vocabulary)
+    guard = Guard(vocabulary, prompt_ids, end_ids, max_new_tokens, _RETRIES)
     (key,) = row_keys([prompt_ids], seed or 0)
     keep: int | None = 0
 
@@ -115,10 +117,15 @@ class GuardProcessor:
     """The guard as a logits processor, for text that cannot be taken back. Make one for each call of `generate`.
 
     The copies before an alarm stay. If the loop keeps returning, it forces the first of `end_ids`, by default the
-    tokenizer's end-of-text token.
+    tokenizer's end-of-text token. Told `max_new_tokens`, it also steers an answer that has looped to end by then.
     """
 
-    def __init__(self, tokenizer: Any, end_ids: Sequence[int] | None = None) -> None:
+    def __init__(
+        self, tokenizer: Any, end_ids: Sequence[int] | None = None, *, max_new_tokens: int | None = None
+    ) -> None:
+        if max_new_tokens is not None:
+            require_count("max_new_tokens", max_new_tokens)
+        self._limit = max_new_tokens or inf
         self._vocabulary = Vocabulary(tokenizer, len(tokenizer), 0)
         self._end_ids = [token for token in end_ids or [tokenizer.eos_token_id] if token is not None][:1]
         self._guards: list[Guard] = []
@@ -132,7 +139,9 @@ class GuardProcessor:
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         if self._last is None:
             self._start = input_ids.shape[1]
-            self._guards = [Guard(self._vocabulary, ids, _RETRIES) for ids in input_ids.tolist()]
+            self._guards = [
+                Guard(self._vocabulary, ids, {*self._end_ids}, self._limit, _RETRIES) for ids in input_ids.tolist()
+            ]
         elif not torch.equal(input_ids[:, :-1], self._last):
             raise InputError(
                 "A GuardProcessor follows one call of model.generate, a token at a time, so it does not suit beam "

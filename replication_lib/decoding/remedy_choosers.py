@@ -76,8 +76,9 @@ def finish_under(
         watched = []
         for place, row in enumerate(rows):
             given = 0 if limits else len(row.generated)
-            guard = Guard(model.vocabulary, row.tokens[: row.prompt_length], retries, given)
-            watched.append(guarded(row, guard, limits[place] if limits else given + row.remaining))
+            limit = limits[place] if limits else given + row.remaining
+            guard = Guard(model.vocabulary, row.tokens[: row.prompt_length], model.end_ids, limit, retries, given)
+            watched.append(guarded(row, guard))
         finish_guarded(model, watched, nucleus(top_p))
         for row, done in zip(rows, watched, strict=True):
             row.tokens, row.ended, row.remaining = done.tokens, done.ended, 0

@@ -90,7 +90,7 @@ def _checked(source: ModelSource, vocabulary: Vocabulary, device: torch.device, 
     text = None if dtype == torch.float32 else sample_text(vocabulary)
     reference = _float32_choices(source, text) if text else None
     weights = _weights(source, dtype, device)
-    architecture, end_ids = type(weights).__name__, _end_ids(weights, vocabulary)
+    architecture, end_ids = type(weights).__name__, stated_end_ids(weights, vocabulary)
     ids = vocabulary.encode("One fish, two fish, and then a good many more fish than that.")[:9]
     try:
         expected = own_logits(weights, ids)  # before the bridge takes the model over, so that it is checked too
@@ -168,7 +168,7 @@ def _weights(source: ModelSource, dtype: torch.dtype | str, device: torch.device
     return weights
 
 
-def _end_ids(weights: Any, vocabulary: Vocabulary) -> frozenset[int]:
+def stated_end_ids(weights: Any, vocabulary: Vocabulary) -> frozenset[int]:
     stated = [weights.generation_config.eos_token_id, vocabulary.tokenizer.eos_token_id]
     if vocabulary.chat:
         stated.append(getattr(weights.config.get_text_config(), "eos_token_id", None))

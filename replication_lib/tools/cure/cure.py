@@ -23,7 +23,8 @@ from .result import Cure
 from .tasks import MOST_TASKS, Task, wanted_tasks
 from .written import Answers
 
-RIVALS = ("dry_breakers=0.8", "dry_c=0.8", "frequency_penalty=0.3", "repetition_penalty=1.1")
+# The four remedies that did least harm in benchmarks/guard_designs.py, each at its best strength there.
+RIVALS = ("dry=0.05", "no_repeat_ngram=20", "min_p=0.05", "repetition_penalty=1.1")
 _SPARE_TOKENS = 24  # a task may take this many more than its solution, enough to show one copy too many
 
 

@@ -1,0 +1,54 @@
+"""What the guard does to the logits once it has raised an alarm."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence, Set
+from typing import NamedTuple
+
+from ..loops.wanted import FENCE
+from ..models.vocabulary import Vocabulary
+from .penalties import dry_amounts
+
+# A line or a sentence, but not "12." or a line that announces more.
+_FINISHED = re.compile(r"(?:[^:\s]\s*\n|(?<!\d)[.!?\u3002\uff01\uff1f][\"”)]?)\Z")
+_ALARMS_THAT_SPARE_SPELLING = 2  # a loop may lie inside one word
+
+
+class Design(NamedTuple):
+    """The defaults did best in benchmarks/guard_designs.py. Strengths are in logits, at the first alarm."""
+
+    phrase: float = 0.8  # DRY's multiplier
+    word: float = 0.3  # for each earlier use of a token
+    ending: float = 10  # what end-of-text has gained by the token limit
+    spares_spelling: bool = True
+    echoes: bool = True  # see Guard
+
+
+class Pressure:
+    def __init__(self, vocabulary: Vocabulary, prompt: str, end_ids: Set[int], design: Design) -> None:
+        self._vocabulary, self._prompt, self._end_ids, self._design = vocabulary, prompt, end_ids, design
+        self._texts: dict[int, str] = {}
+
+    def amounts(self, generated: Sequence[int], alarms: int, room_used: float) -> dict[int, float]:
+        """Return what to subtract from each token's logit. It doubles with each alarm after the first."""
+        design, text = self._design, "".join(map(self._text, generated))
+        # Without digits and blanks, "6. Apple" repeats "5. Apple".
+        words = [token for token in generated if (bare := self._text(token).strip()) and not bare.isdigit()]
+        amounts = dry_amounts(design.phrase, words)
+        for token, count in Counter(words).items():
+            amounts[token] = amounts.get(token, 0) + design.word * count
+        if design.spares_spelling and alarms <= _ALARMS_THAT_SPARE_SPELLING and text[-1:].isalpha():
+            amounts = {token: amount for token, amount in amounts.items() if not self._text(token)[:1].islower()}
+        if self._could_end(text):
+            amounts |= dict.fromkeys(self._end_ids, -design.ending * room_used)
+        return {token: amount * 2 ** (alarms - 1) for token, amount in amounts.items()}
+
+    def _could_end(self, text: str) -> bool:
+        whole = self._prompt + text
+        is_thinking = whole.rfind("<think>") > whole.rfind("</think>")
+        return bool(_FINISHED.search(text[-40:])) and not is_thinking and text.count(FENCE) % 2 == 0
+
+    def _text(self, token: int) -> str:
+        if token not in self._texts:  # after another, since some tokenizers drop the space that opens a text
+            self._texts[token] = self._vocabulary.decode([*self._vocabulary.encode("a"), token]).partition("a")[2]
+        return self._texts[token]
