@@ -13,7 +13,7 @@ from replication_lib.decoding.guarded_rows import finish_guarded, guarded
 from replication_lib.decoding.pressure import Design
 from replication_lib.models.model import Model
 
-BOTH = Design(phrase=0.8, word=0.3, ending=0, spares_spelling=False, echoes=True)
+BOTH = Design(phrase=0.8, word=0.3, ending=0, spares_spelling=False)
 ENDING = BOTH._replace(ending=10, spares_spelling=True)
 DESIGNS = {
     "phrases": BOTH._replace(word=0),
@@ -22,7 +22,6 @@ DESIGNS = {
     "both_ending": ENDING,
     "firm_ending": ENDING._replace(word=0.6),
     "firm_early_ending": ENDING._replace(word=0.6, ending=20),
-    "no_echoes": ENDING._replace(echoes=False),
 }
 CANDIDATES = (
     *("dry=0.05", "dry=0.8", "dry_breakers=0.8", "dry_c=0.8", "no_repeat_ngram=8", "no_repeat_ngram=20"),

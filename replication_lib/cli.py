@@ -7,11 +7,11 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from .commands import compare, notebooks, run, scan
+from .commands import compare, cure, notebooks, run, scan
 from .errors import InputError, printable, unknown_name
 
 # Each imports its machinery only when it is carried out, so that --help is instant.
-_COMMANDS = {"run": run, "scan": scan, "compare": compare, "notebooks": notebooks}
+_COMMANDS = {"run": run, "scan": scan, "cure": cure, "compare": compare, "notebooks": notebooks}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -42,6 +42,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would fail again as it exits
         return 141
     except KeyboardInterrupt:
-        advice = " The same command resumes the run." if options.command == "run" else ""
+        advice = " The same command resumes the run." if options.command in ("run", "cure") else ""
         print(f"\nrepetition-lab: Stopped.{advice}", file=sys.stderr)
         return 130

@@ -2,8 +2,11 @@
 
 import pandas as pd
 import pytest
+from helpers import PYTHIA, ROOT, numbers
 
 import replication_lib as rl
+from replication_lib.cli import main
+from replication_lib.studies.remedies.findings import guard_sentence
 from replication_lib.studies.remedies.measures import scores as contest_scores
 from replication_lib.tools.cure import written as module
 from replication_lib.tools.cure.judging import judged, scores
@@ -86,6 +89,40 @@ def test_the_page_shows_each_change_as_text_and_replaces_no_other_file(found, tm
     (tmp_path / "mine.html").write_text("mine")
     with pytest.raises(rl.InputError, match="is kept"):
         found[0].save(tmp_path / "mine.html")
+
+
+def test_the_command_reads_a_spreadsheets_export_and_gives_the_same_page(pythia, found, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("replication_lib.models.loading.load_model", lambda *_, **__: pythia)
+    rows = ["Requests of May;", "Id;Request", f"1;{REQUESTS[0]}", ";", "2; ", f"3;{REQUESTS[1]}"]
+    (tmp_path / "mine.csv").write_text("\r\n".join(rows), "utf-8-sig")
+    flags = f"--model {PYTHIA} --column request --remedies no_repeat_ngram=2,guard --max-new-tokens 48 --tasks 0"
+    assert main(["cure", str(tmp_path / "mine.csv"), "--out", str(tmp_path), *flags.split()]) == 0
+    assert "Use the guard" in capsys.readouterr().out
+    assert (tmp_path / "cure.html").read_bytes() == found[0].save(tmp_path / "direct.html").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"), [("--remedies gaurd", "guard"), ("--tasks 999", "tasks"), ("none.csv", "does not exist")]
+)
+def test_the_command_refuses_bad_input_before_it_loads_a_model(flags, message, tmp_path, capsys):
+    assert main(["cure", "--model", "no-such-model", "--out", str(tmp_path), *flags.split()]) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_the_published_tables_follow_from_the_stored_answers_and_labels(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    from cure_page import PAGE, cure_page
+
+    assert PAGE.read_text(encoding="utf-8") == cure_page()
+
+
+def test_the_reports_sentence_counts_a_loop_that_either_rule_finds(pythia):
+    texts = [" a b" * 12, "".join(f"{number}. Apple\n" for number in range(30)), "All is well."]
+    rows = [("guard", "prompt", pythia.vocabulary.encode(text), None) for text in texts]
+    rows += [("none", "name", [1], [1]), ("none", "code", [2], [2]), ("guard", "name", [1], [1])]
+    rows += [("guard", "code", [3], [2])]
+    table = pd.DataFrame(rows, columns=["remedy", "start", "generated_ids", "target_ids"])
+    assert numbers(guard_sentence(table, pythia.vocabulary)) == [1, 3, 100, 50]
 
 
 def test_diagnose_tries_the_guard_on_any_loop_and_quotes_the_evidence(pythia, found):

@@ -8,7 +8,8 @@ import pytest
 import torch
 from helpers import PYTHIA
 from oracles import plain
-from transformers import GenerationConfig, RepetitionPenaltyLogitsProcessor
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import GenerationConfig, PreTrainedTokenizerFast, RepetitionPenaltyLogitsProcessor
 
 import replication_lib as rl
 from replication_lib.decoding import penalties
@@ -17,8 +18,11 @@ from replication_lib.decoding.decoder import Row, decode
 from replication_lib.decoding.engines import deployment, llama_cpp_arguments, vllm_arguments
 from replication_lib.decoding.guard import Guard
 from replication_lib.decoding.guarded_rows import finish_guarded, guarded
+from replication_lib.decoding.pressure import Design, Pressure
 from replication_lib.decoding.remedies import REMEDIES
 from replication_lib.decoding.remedy_choosers import chooser
+from replication_lib.models.vocabulary import Vocabulary
+from replication_lib.tools.cure.tasks import MOST_TASKS, wanted_tasks
 
 LIMIT = 48
 PROMPTS = [
@@ -26,6 +30,12 @@ PROMPTS = [
     "<script>x</script> The committee met on Tuesday to discuss the",
 ]
 SENTENCE = "The cat is sleeping on the warm mat. "
+PARAGRAPH = (
+    "The harbour was rebuilt after the storm, and the fishing boats now moor along the eastern wall. Visitors can walk "
+    "out to the lighthouse at low tide, but they should ask the keeper about the currents before setting off. Tickets "
+    "for the ferry are sold at the kiosk beside the chapel.\n\n"
+)
+ECHO = PARAGRAPH + PARAGRAPH.replace("eastern", "western") + "In the evening the"
 
 
 @pytest.fixture(scope="module")
@@ -33,10 +43,10 @@ def answers(pythia):
     return [rl.generate(pythia, PROMPTS, max_new_tokens=LIMIT, remedy=remedy) for remedy in (None, "guard")]
 
 
-def kept_by_guard(vocabulary, text, prompt="Go on.", step=1):
-    ids, guard = vocabulary.encode(text), Guard(vocabulary, vocabulary.encode(prompt), retries=3)
+def kept_by_guard(vocabulary, text, prompt="Go on.", step=1, reason="length"):
+    ids, guard = vocabulary.encode(text), Guard(vocabulary, vocabulary.encode(prompt), {0}, 400, retries=3)
     for count in [*range(step, len(ids), step), len(ids)]:
-        if (keep := guard.review(ids[:count], "length" if count == len(ids) else None)) is not None:
+        if (keep := guard.review(ids[:count], reason if count == len(ids) else None)) is not None:
             return vocabulary.decode(ids[:keep]), guard.discarded
     return None
 
@@ -61,15 +71,60 @@ def test_repetition_that_was_asked_for_raises_no_alarm(pythia):
 
 def test_the_penalty_waits_for_an_alarm_spares_digits_and_doubles(pythia):
     vocabulary = pythia.vocabulary
-    guard, ids = Guard(vocabulary, [1], retries=3), vocabulary.encode("1. red apple pie\n2. red apple")
+    guard, ids = Guard(vocabulary, [1], {0}, 400, retries=3), vocabulary.encode("1. red apple pie\n2. red apple")
     assert guard.amounts(ids) == {}
     (pie,), (two,) = vocabulary.encode(" pie"), vocabulary.encode("2")
     guard.alarms = 1
     first = guard.amounts(ids)
     guard.alarms = 2
     assert two not in first
-    assert first[pie] == pytest.approx(0.8 * 1.75 + 0.3)
+    assert first[pie] == pytest.approx(0.8 * 1.75 + 0.6)
     assert guard.amounts(ids)[pie] == pytest.approx(2 * first[pie])
+
+
+def test_an_echo_counts_only_in_prose_that_ran_out_of_tokens_and_was_not_given(pythia):
+    vocabulary = pythia.vocabulary
+    assert not rl.find_loops(ECHO, finish_reason="length")
+    assert kept_by_guard(vocabulary, ECHO)[0] == PARAGRAPH
+    assert kept_by_guard(vocabulary, ECHO, reason="stop") is None
+    assert kept_by_guard(vocabulary, ECHO, prompt=f"Correct this: {ECHO}") is None
+    assert kept_by_guard(vocabulary, "```\n" + ECHO) is None
+    assert kept_by_guard(vocabulary, "| " + ECHO.replace("\n\n", " |\n| ")) is None
+
+
+def test_no_right_answer_to_a_task_raises_an_alarm(pythia):
+    tasks = wanted_tasks(MOST_TASKS)
+    assert len({task.request for task in tasks}) == MOST_TASKS
+    assert [task for task in tasks if kept_by_guard(pythia.vocabulary, task.solution, task.request, 8, "stop")] == []
+
+
+@pytest.mark.parametrize(
+    ("prompt", "text", "may_end"),
+    [
+        ("", "It is red.", True),
+        ("", "- red\n", True),
+        ("", "It is", False),
+        ("", "red\n12.", False),
+        ("", "Steps:\n\n", False),
+        ("", "```\nx = y\n", False),
+        ("<think>", "It is red.", False),
+        ("<think>", "So.</think>It is red.", True),
+    ],
+)
+def test_the_end_is_favoured_only_where_an_answer_could_end(pythia, prompt, text, may_end):
+    pressure = Pressure(pythia.vocabulary, prompt, {0}, Design())
+    assert pressure.amounts(pythia.vocabulary.encode(text), 1, room_used=0.5).get(0) == (-5 if may_end else None)
+
+
+def test_the_rest_of_a_word_is_spared_even_where_a_lone_token_loses_its_space():
+    pieces = {piece: number for number, piece in enumerate(["</s>", "▁a", "▁Kar", "ina", "▁sings"])}
+    backend = Tokenizer(models.WordLevel(pieces, "</s>"))
+    backend.pre_tokenizer, backend.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    vocabulary = Vocabulary(PreTrainedTokenizerFast(tokenizer_object=backend), len(pieces), 64)
+    pressure = Pressure(vocabulary, "", {0}, Design())
+    assert vocabulary.decode([4]) == "sings"
+    assert {*pressure.amounts([2, 3, 4, 2], 1, 0)} == {2, 4}
+    assert {*pressure.amounts([2, 3, 4, 2], 3, 0)} == {2, 3, 4}  # by now, the loop may lie inside the word
 
 
 def test_loops_go_and_an_answer_without_an_alarm_is_untouched(answers):
@@ -100,7 +155,7 @@ def test_a_recurrent_layer_forgets_what_was_taken_back(save_tiny_model):
 
     layers = {"layer_types": ["conv", "full_attention"], "block_multiple_of": 8, "num_key_value_heads": 2}
     model = rl.load_model(save_tiny_model("lfm2", **layers))
-    row = guarded(Row([5, 6, 7], 3, 0, 12), GoesBackOnce(model.vocabulary, [5, 6, 7], 3), 12)
+    row = guarded(Row([5, 6, 7], 3, 0, 12), GoesBackOnce(model.vocabulary, [5, 6, 7], {0}, 12, 3))
     finish_guarded(model, [row], greedy)
     assert row.guard.discarded and row.generated == decode(model, [[5, 6, 7]], 12)[0].generated
 

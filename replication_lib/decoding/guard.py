@@ -88,7 +88,7 @@ class Guard:
 
     def _echo(self, text: str) -> TextLoop | None:
         """Given tokens can hold an echo that no retry would remove, so only whole answers are read for one."""
-        return first_echo(text, self._prompt) if self.design.echoes and not self._kept else None
+        return None if self._kept else first_echo(text, self._prompt)
 
     def _watch_from(self, start: int, resumed: int) -> None:
         self._watcher, self._resumed = LoopWatcher(self._prompt), resumed

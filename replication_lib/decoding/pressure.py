@@ -18,10 +18,9 @@ class Design(NamedTuple):
     """The defaults did best in benchmarks/guard_designs.py. Strengths are in logits, at the first alarm."""
 
     phrase: float = 0.8  # DRY's multiplier
-    word: float = 0.3  # for each earlier use of a token
+    word: float = 0.6  # for each earlier use of a token
     ending: float = 10  # what end-of-text has gained by the token limit
     spares_spelling: bool = True
-    echoes: bool = True  # see Guard
 
 
 class Pressure:

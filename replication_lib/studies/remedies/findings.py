@@ -6,7 +6,10 @@ from typing import Any
 import pandas as pd
 
 from ...decoding.engines import deployment, keywords
-from ...decoding.remedies import REMEDIES, UNTOUCHED, contestants, setting_name, transformers_arguments
+from ...decoding.remedies import GUARD, REMEDIES, UNTOUCHED, contestants, setting_name, transformers_arguments
+from ...loops.detection import find_loops
+from ...loops.stretches import sustained_loops
+from ...models.vocabulary import Vocabulary
 from ...report.display import Block, details, findings, note, table
 from ...report.marked_text import TEXT_STYLE
 from ...report.wording import counted, mean_of, rounded
@@ -51,7 +54,21 @@ def what_helps(scores: pd.DataFrame, standings: pd.DataFrame) -> str:
         if after < before
         else f"and correct copying of names and code holds at {rounded(after)}"
     )
-    return f"The best fix, counting how human it reads, is {what}: it prevents {_prevented(cell)}, {cost}."
+    return f"Of the settings that act on every token, the best is {what}: it prevents {_prevented(cell)}, {cost}."
+
+
+def guard_sentence(guarded: pd.DataFrame, vocabulary: Vocabulary) -> str:
+    """A loop counts as prevented only if neither the contest's rule nor the detector finds one."""
+    texts = guarded.generated_ids[(guarded.remedy == GUARD) & (guarded.start == "prompt")]
+    prevented = sum(not (sustained_loops(ids) or find_loops(vocabulary.decode(ids))) for ids in texts)
+    probes = guarded[guarded.start != "prompt"]
+    copied = (probes.generated_ids == probes.target_ids).groupby(probes.remedy).mean()
+    before, after = rounded(copied[UNTOUCHED]), rounded(copied[GUARD])
+    change = f"stays at {after}" if before == after else f"goes from {before} to {after}"
+    return (
+        f"A guard that steps in only when a loop appears stops {prevented} of {counted(len(texts), 'loop')}, "
+        f"and correct copying of names and code {change}."
+    )
 
 
 def winner_findings(scores: pd.DataFrame, human: pd.DataFrame, standings: pd.DataFrame) -> Block:

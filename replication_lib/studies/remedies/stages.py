@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from ...decoding.remedies import UNTOUCHED, contestants
+from ...decoding.remedies import GUARD, UNTOUCHED, contestants
 from ...heads.effects import testable_pairs
+from ...heads.readings import COMPARED
 from ...heads.sets import strongest_heads
 from ...runs.tables import plain_values
 from .contest import attempt, contest_pairs, loop_cases, prompt_ids, text_losses
@@ -84,6 +85,13 @@ class ContestStages:
         options = [plain_values(cases), settings.remedy_tokens, settings.seed, run.ablation.mean_texts]
         shards = run.shards("remedy", "Trying remedies", inputs, options, compute, size=1)
         return run.save("remedy_attempts", pd.concat(shards, ignore_index=True))
+
+    def guarded(self, attempts: pd.DataFrame) -> pd.DataFrame:
+        """Return the held-out prompts and probes as written with no remedy, and under the guard. Nothing is stored."""
+        settings = self._run.settings
+        plain = attempts[(attempts.remedy == UNTOUCHED) & attempts.held_out & ~attempts.start.isin(COMPARED)]
+        guarded = attempt(self._run.model, plain, (GUARD, 0.0), settings.remedy_tokens, settings.seed)
+        return pd.concat([plain, guarded.assign(remedy=GUARD)], ignore_index=True).drop(columns="loss")
 
     def human(self, sample: pd.DataFrame) -> pd.DataFrame:
         """Return each prompt's human continuation, cut to the remedies' length, and its loss."""

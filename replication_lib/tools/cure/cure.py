@@ -43,14 +43,11 @@ def cure(
     Each remedy also meets those of `tasks` built-in tasks of wanted repetition that the model passes unaided.
     A model that is given by name is loaded with its chat template. With a folder as `checkpoints`, it resumes.
     """
-    require_count("max_new_tokens", max_new_tokens)
-    require_seed(seed)
-    if isinstance(tasks, bool) or not isinstance(tasks, Integral) or not 0 <= tasks <= MOST_TASKS:
-        raise InputError(f"tasks must be a whole number from 0 to {MOST_TASKS}, not {tasks!r}.")
-    given = list(REQUESTS if requests is None else listed(requests, "requests"))
+    settings = checked_settings(remedies, max_new_tokens, tasks, seed)
+    offered = REQUESTS if requests is None else listed(requests, "requests")
+    given = [request for request in offered if not isinstance(request, str) or request.strip()]  # no empty rows
     if not given:
         raise InputError("requests is empty. Leave it out to use the built-in ones.")
-    settings = _settings([GUARD, *RIVALS] if remedies is None else remedies)
     model = load_model(model, chat=True) if isinstance(model, str | Path) else model
     require_model(model)
     if remedies is None and model_defaults(model):
@@ -86,7 +83,15 @@ def cure(
     return Cure(model.name, vocabulary.chat, max_new_tokens, answered, tried, scores(answered, tried), requests is None)
 
 
-def _settings(remedies: Iterable[str]) -> list[tuple[str, float]]:
+def checked_settings(
+    remedies: Iterable[str] | None, max_new_tokens: int, tasks: int, seed: int
+) -> list[tuple[str, float]]:
+    """Check all that needs no model, and return the settings to try, no remedy first."""
+    require_count("max_new_tokens", max_new_tokens)
+    require_seed(seed)
+    if isinstance(tasks, bool) or not isinstance(tasks, Integral) or not 0 <= tasks <= MOST_TASKS:
+        raise InputError(f"tasks must be a whole number from 0 to {MOST_TASKS}, not {tasks!r}.")
+    remedies = [GUARD, *RIVALS] if remedies is None else remedies
     entries = [remedies] if isinstance(remedies, str) else list(listed(remedies, "remedies"))
     if not entries or not all(isinstance(entry, str) for entry in entries):
         raise InputError('remedies must be a list of names, such as ["guard", "dry=0.8"].')

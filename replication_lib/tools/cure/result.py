@@ -41,11 +41,7 @@ class Cure:
         """Write the page as one HTML file, and return where."""
         from ...report.pages import render_page
 
-        page = Path(path).expanduser().resolve()
-        if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
-            raise InputError(f'"{path}" does not name an HTML file. Give a name such as cure.html.')
-        if page.exists() and f"<title>{TITLE}".encode() not in page.read_bytes():
-            raise InputError(f"{page} is not an earlier page of this kind, so it is kept. Choose another name.")
+        page = checked_page(path)
         write_whole(page, render_page(TITLE, self._blocks).encode())
         return page
 
@@ -60,3 +56,12 @@ class Cure:
 
     def __repr__(self) -> str:
         return "\n\n".join(block.text for block in self._blocks if block.text)
+
+
+def checked_page(path: str | Path) -> Path:
+    page = Path(path).expanduser().resolve()
+    if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
+        raise InputError(f'"{path}" does not name an HTML file. Give a name such as cure.html.')
+    if page.exists() and f"<title>{TITLE}".encode() not in page.read_bytes():
+        raise InputError(f"{page} is not an earlier page of this kind, so it is kept. Choose another place.")
+    return page
