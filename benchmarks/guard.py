@@ -94,7 +94,7 @@ def main() -> None:
     parser.add_argument("--part", choices=parts, default="contest")
     parser.add_argument("--requests", type=int, default=REPORTED)
     parser.add_argument("--remedies", nargs="+", default=ENTRANTS)
-    parser.add_argument("--tasks", type=int, default=150)
+    parser.add_argument("--tasks", type=int, default=180)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     requests = shuffled_requests(options.corpus)[: min(REPORTED, options.requests)]

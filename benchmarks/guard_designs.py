@@ -13,7 +13,7 @@ from replication_lib.decoding.guarded_rows import finish_guarded, guarded
 from replication_lib.decoding.pressure import Design
 from replication_lib.models.model import Model
 
-BOTH = Design(phrase=0.8, word=0.3, ending=0, spares_spelling=False)
+BOTH = Design(phrase=0.8, word=0.3, memory=TOKENS, ending=0, spares_spelling=False)
 ENDING = BOTH._replace(ending=10, spares_spelling=True)
 DESIGNS = {
     "phrases": BOTH._replace(word=0),
@@ -22,6 +22,7 @@ DESIGNS = {
     "both_ending": ENDING,
     "firm_ending": ENDING._replace(word=0.6),
     "firm_early_ending": ENDING._replace(word=0.6, ending=20),
+    "firm_ending_recent": ENDING._replace(word=0.6, memory=160),
 }
 CANDIDATES = (
     *("dry=0.05", "dry=0.8", "dry_breakers=0.8", "dry_c=0.8", "no_repeat_ngram=8", "no_repeat_ngram=20"),
@@ -48,6 +49,7 @@ def under(model: Model, plain: pd.DataFrame, name: str) -> pd.DataFrame:
         generated_ids=generated,
         text=[*map(model.vocabulary.decode, generated)],
         ended=[row.ended for row in rows],
+        gave_up=[row.guard.gave_up for row in rows],
         alarms=[row.guard.alarms for row in rows],
     )
 

@@ -23,7 +23,8 @@ def cure_page() -> str:
 
 def answers(name: str) -> pd.DataFrame:
     """Give each answer its labels, and what the detector and the reader made of the plain answer to its request."""
-    labels = pd.read_csv(TABLES / "labels.csv", dtype={"answer": str}).set_index("answer").astype(bool)
+    labels = pd.concat(pd.read_csv(file, dtype={"answer": str}) for file in TABLES.glob("labels*.csv"))
+    labels = labels.set_index("answer").map({0: False, 1: True}.__getitem__)  # a blank label is an error
     table = pd.read_csv(TABLES / f"{name}.csv", dtype={"answer": str})
     table = table.assign(detected=table.loop.notna(), **labels.loc[table.answer].set_axis(table.index))
     plain = table[table.remedy == UNTOUCHED].set_index("case")

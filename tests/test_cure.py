@@ -1,5 +1,7 @@
 """Judging remedies on requests, and the tasks in which repetition is wanted."""
 
+import re
+
 import pandas as pd
 import pytest
 from helpers import PYTHIA, ROOT, numbers
@@ -43,13 +45,15 @@ def test_the_counts_and_the_order_of_made_up_answers():
         for remedy, texts in written.items()
         for case, text in enumerate(texts)
     ]
-    answers = pd.DataFrame(rows).assign(strength=0, prompt="", ended=True, discarded=0)
+    answers = pd.DataFrame(rows).assign(strength=0, prompt="", ended=True, discarded=0, gave_up=False)
     passed = {"remedy": ["none"] * 3 + ["dry", "dry", "guard", "guard"], "passed": [1, 1, 0, 1, 0, 1, 1]}
     table = scores(judged(answers), pd.DataFrame(passed).assign(strength=0)).set_index("remedy")
     assert table.harm.to_dict() == {"guard": 0.5, "none": 1, "dry": 1 + 1 + 0.5}
     assert list(table.index) == ["guard", "none", "dry"]
     counts = ["loops_fixed", "new_loops", "good_changed", "cut_short", "tasks", "tasks_passed", "tokens_saved"]
-    assert list(table.loc["dry", counts]) == [2, 1, 2, 1, 2, 1, 47 + 40 - 44]
+    assert list(table.loc["dry", counts]) == [1, 1, 2, 1, 2, 1, 47 + 40 - 44]
+    given_up = scores(judged(answers.assign(gave_up=answers.index == 8)), pd.DataFrame(passed).assign(strength=0))
+    assert given_up.set_index("remedy").loc["guard", ["loops_fixed", "cut_short", "harm"]].tolist() == [0, 1, 1]
 
 
 def test_the_answers_are_generates_and_the_guard_is_recommended(pythia, found):
@@ -98,7 +102,9 @@ def test_the_command_reads_a_spreadsheets_export_and_gives_the_same_page(pythia,
     flags = f"--model {PYTHIA} --column request --remedies no_repeat_ngram=2,guard --max-new-tokens 48 --tasks 0"
     assert main(["cure", str(tmp_path / "mine.csv"), "--out", str(tmp_path), *flags.split()]) == 0
     assert "Use the guard" in capsys.readouterr().out
-    assert (tmp_path / "cure.html").read_bytes() == found[0].save(tmp_path / "direct.html").read_bytes()
+    direct = found[0].save(tmp_path / "direct.html").read_text("utf-8")
+    assert re.sub(r"Request [34],", "Request 2,", (tmp_path / "cure.html").read_text("utf-8")) == direct
+    assert "Request 2," in direct and "Request 2," not in (tmp_path / "cure.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

@@ -158,6 +158,8 @@ def assert_ablation_and_attention(family):
 
     with rl.ablate(model, [f"L{layer}H1"], TEXTS[:2]):
         ours = model.logits(model.states(model.padded([IDS]))[0])
+        cached = model.logits(new_cache(model, 1, len(IDS) + 1).feed([0], [0], [IDS])[0])
+    torch.testing.assert_close(cached, ours, atol=1e-3, rtol=1e-3)
     with projection_of(blocks_of(plain)[layer]).register_forward_pre_hook(replace):
         torch.testing.assert_close(ours, logits_of(plain, IDS), atol=1e-3, rtol=1e-3)
     patterns = plain(torch.tensor([IDS]), use_cache=False, output_attentions=True).attentions

@@ -15,7 +15,7 @@ import replication_lib as rl
 from replication_lib.decoding import penalties
 from replication_lib.decoding.choosers import greedy
 from replication_lib.decoding.decoder import Row, decode
-from replication_lib.decoding.engines import deployment, llama_cpp_arguments, vllm_arguments
+from replication_lib.decoding.engines import Setup, deployment, llama_cpp_arguments, vllm_arguments
 from replication_lib.decoding.guard import Guard
 from replication_lib.decoding.guarded_rows import finish_guarded, guarded
 from replication_lib.decoding.pressure import Design, Pressure
@@ -69,6 +69,14 @@ def test_repetition_that_was_asked_for_raises_no_alarm(pythia):
     assert kept_by_guard(pythia.vocabulary, SENTENCE * 10, f"Write this ten times: {SENTENCE}") is None
 
 
+def test_a_line_for_each_of_the_prompts_items_is_wanted_until_they_are_made_up_or_return():
+    names = ["Anna", "Boris", "Carla", "David", "Elena", "Farid", "Grace", "Hugo", "Irene", "Jonas"]
+    text = "".join(f"{name}, your parcel has reached the depot and can be collected.\n" for name in names)
+    request = f"Tell each of these that the parcel has come: {', '.join(names)}"
+    assert not rl.find_loops(text, request)
+    assert rl.find_loops(text, "Tell Anna that the parcel has come.") and rl.find_loops(text + text[:200], request)
+
+
 def test_the_penalty_waits_for_an_alarm_spares_digits_and_doubles(pythia):
     vocabulary = pythia.vocabulary
     guard, ids = Guard(vocabulary, [1], {0}, 400, retries=3), vocabulary.encode("1. red apple pie\n2. red apple")
@@ -88,6 +96,7 @@ def test_an_echo_counts_only_in_prose_that_ran_out_of_tokens_and_was_not_given(p
     assert kept_by_guard(vocabulary, ECHO)[0] == PARAGRAPH
     assert kept_by_guard(vocabulary, ECHO, reason="stop") is None
     assert kept_by_guard(vocabulary, ECHO, prompt=f"Correct this: {ECHO}") is None
+    assert kept_by_guard(vocabulary, ECHO.replace("The harbour", "Chorus:\nThe harbour")) is None
     assert kept_by_guard(vocabulary, "```\n" + ECHO) is None
     assert kept_by_guard(vocabulary, "| " + ECHO.replace("\n\n", " |\n| ")) is None
 
@@ -95,6 +104,7 @@ def test_an_echo_counts_only_in_prose_that_ran_out_of_tokens_and_was_not_given(p
 def test_no_right_answer_to_a_task_raises_an_alarm(pythia):
     tasks = wanted_tasks(MOST_TASKS)
     assert len({task.request for task in tasks}) == MOST_TASKS
+    assert {task.kind for task in tasks if rl.find_loops(task.solution)} >= {"line ten times", "line for each name"}
     assert [task for task in tasks if kept_by_guard(pythia.vocabulary, task.solution, task.request, 8, "stop")] == []
 
 
@@ -107,6 +117,9 @@ def test_no_right_answer_to_a_task_raises_an_alarm(pythia):
         ("", "red\n12.", False),
         ("", "Steps:\n\n", False),
         ("", "```\nx = y\n", False),
+        ("", '[\n  {"name": "Anna"}\n', False),
+        ("", "def f(x):\n    y = x\n", False),
+        ("", "We went to see Dr.", False),
         ("<think>", "It is red.", False),
         ("<think>", "So.</think>It is red.", True),
     ],
@@ -114,6 +127,12 @@ def test_no_right_answer_to_a_task_raises_an_alarm(pythia):
 def test_the_end_is_favoured_only_where_an_answer_could_end(pythia, prompt, text, may_end):
     pressure = Pressure(pythia.vocabulary, prompt, {0}, Design())
     assert pressure.amounts(pythia.vocabulary.encode(text), 1, room_used=0.5).get(0) == (-5 if may_end else None)
+
+
+def test_the_penalty_on_a_common_word_does_not_grow_with_the_answer(pythia):
+    pressure, (the,) = Pressure(pythia.vocabulary, "", {0}, Design()), pythia.vocabulary.encode(" the")
+    ids = [the if place % 20 == 10 else 5000 + place for place in range(4000)]
+    assert pressure.amounts(ids, 1, 0)[the] == pressure.amounts(ids[:400], 1, 0)[the] == pytest.approx(8 * 0.6)
 
 
 def test_the_rest_of_a_word_is_spared_even_where_a_lone_token_loses_its_space():
@@ -142,7 +161,7 @@ def test_plain_transformers_gives_the_decoders_tokens(pythia, answers, draws):
     row = ours.loc[ours.alarms.idxmax()]
     theirs = rl.guarded_generate(plain(PYTHIA), pythia.vocabulary.tokenizer, row.prompt, max_new_tokens=LIMIT, **draws)
     assert row.alarms
-    assert theirs == (row.text, row.generated_ids, row.outcome == "ended", row.alarms)
+    assert theirs == (row.text, row.generated_ids, row.outcome == "ended", row.alarms, row.gave_up)
 
 
 def test_a_recurrent_layer_forgets_what_was_taken_back(save_tiny_model):
@@ -163,6 +182,7 @@ def test_a_recurrent_layer_forgets_what_was_taken_back(save_tiny_model):
 def test_cutting_off_keeps_the_first_copy_and_ends(pythia, answers):
     before, after = (table.loc[answers[1].alarms.idxmax()] for table in answers)
     (cut,) = rl.generate(pythia, [before.prompt], max_new_tokens=LIMIT, remedy="cut_off").itertuples()
+    assert cut.gave_up and not after.gave_up
     assert cut.outcome == "ended" and before.text.startswith(cut.text) and len(cut.text) < len(after.text)
 
 
@@ -232,6 +252,25 @@ def test_each_engine_gets_whole_arguments_or_a_refusal():
     assert "np." not in str(deployment("min_p", np.float64(0.1), 9))
     assert json.loads(deployment("dry_breakers", 0.8, 9)["llama.cpp"])["dry_sequence_breakers"] == list('\n:"*')
     assert all(len(deployment(name, float(entry.strengths[0]), 9)) == 3 for name, entry in REMEDIES.items())
+
+
+def test_a_generation_config_is_spelt_out_and_the_guards_lines_run(pythia):
+    greedy_config, odd = Setup(end_ids=[7], defaults={"repetition_penalty": 1.2}), Setup(defaults={"typical_p": 0.5})
+    lines = deployment("model_defaults", 0, 9, greedy_config)
+    assert eval(lines["vLLM"], {"SamplingParams": dict}) == vllm_arguments("repetition_penalty", 1.2) | {
+        "max_tokens": 9,
+        "stop_token_ids": [7],
+    }
+    assert llama_cpp_arguments("repetition_penalty", 1.2).items() <= json.loads(lines["llama.cpp"]).items()
+    assert deployment("model_defaults", 0, 9, odd)["vLLM"].startswith("Cannot")
+    tokenizer = pythia.vocabulary.tokenizer
+    names = {"rl": rl, "model": plain(PYTHIA), "tokenizer": tokenizer, "prompt": PROMPTS[0]}
+    exec(
+        deployment("guard", 0, 9, Setup.of(pythia))["transformers"],
+        names := names | {"inputs": tokenizer(PROMPTS[:1], return_tensors="pt")},
+    )
+    assert names["answer"] == rl.generate(pythia, PROMPTS[:1], max_new_tokens=9).text[0]
+    assert names["guard"].alarms == [0]
 
 
 def test_a_short_line_escapes_dry_as_deployed_but_not_its_count_term(pythia):

@@ -1,10 +1,13 @@
 """What to type to get a setting in each engine. Neutral values are included, since defaults differ."""
 
 import json
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+from ..models.model import Model
 from .penalties import DRY_BASE, DRY_LEAST_MATCH
-from .remedies import GUARD, MODEL_DEFAULTS, REMEDIES, UNTOUCHED, transformers_arguments
+from .remedies import GUARD, MODEL_DEFAULTS, NEUTRAL, REMEDIES, UNTOUCHED, transformers_arguments
+from .remedy_choosers import model_defaults
 
 _VLLM = {
     **{"temperature": 0.0, "top_p": 1.0, "top_k": -1, "min_p": 0.0},
@@ -19,10 +22,6 @@ _LLAMA_CPP = {
 _LLAMA_CPP_REACH = 32_768  # tokens; by default its penalties see only the last 64
 _NO_BREAKER = "\ue000\ue001"  # it refuses an empty list, so this is a text that does not occur
 _ADDITIVE = ("frequency_penalty", "presence_penalty")
-_GUARD_CODE = """answer = rl.guarded_generate(model, tokenizer, {prompt}, max_new_tokens={tokens}).text
-# When streaming, where the copies before the alarm cannot be taken back:
-guard = rl.GuardProcessor(tokenizer, max_new_tokens={tokens})
-model.generate(**inputs, max_new_tokens={tokens}, logits_processor=[guard], {neutral})"""
 
 
 def vllm_arguments(remedy: str, strength: float) -> dict[str, Any] | None:
@@ -57,32 +56,71 @@ def _with(neutral: dict[str, Any], remedy: str, strength: float) -> dict[str, An
     return neutral | {"temperature": float(REMEDIES[remedy].samples), remedy: type(neutral[remedy])(strength)}
 
 
-def deployment(remedy: str, strength: float, max_new_tokens: int, chat: bool = True) -> dict[str, str]:
+class Setup(NamedTuple):
+    """What the lines must carry over from the model that was measured."""
+
+    chat: bool = False
+    end_ids: Sequence[int] = ()
+    template_options: Mapping[str, Any] = {}
+    defaults: Mapping[str, Any] | None = None  # what its generation config changes
+
+    @classmethod
+    def of(cls, model: Model) -> "Setup":
+        vocabulary = model.vocabulary
+        return cls(vocabulary.chat, sorted(model.end_ids), dict(vocabulary.template_options), model_defaults(model))
+
+
+def deployment(remedy: str, strength: float, max_new_tokens: int, setup: Setup | None = None) -> dict[str, str]:
     """Return for each engine the lines that apply this setting, or a sentence that begins with "Cannot"."""
+    setup = setup or Setup()
     lines = dict.fromkeys(["transformers", "vLLM", "llama.cpp"], "Cannot: it has no such setting.")
+    length = {"max_new_tokens": max_new_tokens} | ({"eos_token_id": [*setup.end_ids]} if setup.end_ids else {})
     if remedy == "ablation":
         return dict.fromkeys(lines, "Cannot: it changes the model. Use rl.ablate.")
-    if remedy == MODEL_DEFAULTS:
-        return {
-            "transformers": f"model.generate(**inputs, max_new_tokens={max_new_tokens})",
-            "vLLM": f"params = llm.get_default_sampling_params(); params.max_tokens = {max_new_tokens}",
-            "llama.cpp": "Cannot: it does not read generation_config.json. Copy each value from that file.",
-        }
     if remedy != UNTOUCHED and REMEDIES[remedy].retries is not None:
         lines = dict.fromkeys(lines, "Cannot by a setting. Around a stream, rl.LoopWatcher can cut a loop off.")
     if remedy == GUARD:
-        neutral, prompt = keywords(transformers_arguments(UNTOUCHED, 0) or {}), "messages" if chat else "prompt"
-        lines["transformers"] = _GUARD_CODE.format(prompt=prompt, tokens=max_new_tokens, neutral=neutral)
+        lines["transformers"] = _guard_code(length, setup)
     if remedy in _ADDITIVE:
         lines["vLLM"] = f"Cannot: it refuses a penalty above {_VLLM_LARGEST_PENALTY}, as does OpenAI’s API."
         lines["llama.cpp"] = "Cannot: its penalty of this name also counts the prompt’s tokens."
-    if arguments := transformers_arguments(remedy, strength):
-        lines["transformers"] = f"model.generate(**inputs, max_new_tokens={max_new_tokens}, {keywords(arguments)})"
-    if arguments := vllm_arguments(remedy, strength):
-        lines["vLLM"] = f"SamplingParams(max_tokens={max_new_tokens}, {keywords(arguments)})"
-    if arguments := llama_cpp_arguments(remedy, strength):
-        lines["llama.cpp"] = json.dumps({"n_predict": max_new_tokens} | arguments)
+    plain, vllm, llama = (
+        make(remedy, strength) for make in (transformers_arguments, vllm_arguments, llama_cpp_arguments)
+    )
+    if remedy == MODEL_DEFAULTS:
+        lines["transformers"] = f"model.generate(**inputs, {keywords(length)})"
+        vllm, llama = _defaults_elsewhere(setup.defaults)
+    if plain:
+        lines["transformers"] = f"model.generate(**inputs, {keywords(length | plain)})"
+    if vllm:
+        stops = {"stop_token_ids": [*setup.end_ids]} if setup.end_ids else {}
+        lines["vLLM"] = f"SamplingParams({keywords({'max_tokens': max_new_tokens} | stops | vllm)})"
+    if llama:
+        lines["llama.cpp"] = json.dumps({"n_predict": max_new_tokens} | llama)
     return lines
+
+
+def _guard_code(length: dict[str, Any], setup: Setup) -> str:
+    template = {"template_options": setup.template_options} if setup.template_options else {}
+    watching = keywords({"end_ids": length.get("eos_token_id"), "max_new_tokens": length["max_new_tokens"]})
+    return (
+        f"answer = rl.guarded_generate(model, tokenizer, {'messages' if setup.chat else 'prompt'}, "
+        f"{keywords(length | template)}).text\n\n"
+        "# Or, when streaming, where the copies before the alarm cannot be taken back:\n"
+        f"guard = rl.GuardProcessor(tokenizer, {watching})\n"
+        f"model.generate(**inputs, logits_processor=[guard], {keywords(length | {'do_sample': False} | NEUTRAL)})"
+    )
+
+
+def _defaults_elsewhere(defaults: Mapping[str, Any] | None) -> tuple[dict[str, Any] | None, dict[str, Any] | None]:
+    """Spell a generation config out: each engine reads one in its own way. vLLM applies min-p before the other cuts."""
+    values = {name: value for name, value in (defaults or {}).items() if name != "do_sample"}
+    if defaults is None or not values.keys() <= _VLLM.keys():
+        return None, None
+    values = {"temperature": float(defaults.get("do_sample", False))} | values
+    vllm = None if "min_p" in values and values.keys() & {"top_k", "top_p"} else _VLLM | values
+    penalty = {"repeat_penalty": values.pop("repetition_penalty", 1.0), "repeat_last_n": _LLAMA_CPP_REACH}
+    return vllm, _LLAMA_CPP | values | penalty | {"samplers": ["penalties", "temperature", "top_k", "top_p", "min_p"]}
 
 
 def keywords(arguments: dict[str, Any]) -> str:

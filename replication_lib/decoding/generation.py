@@ -24,6 +24,7 @@ _COLUMNS = {
     "sustained": "bool",
     "bos": "bool",
 }
+_GUARD_COLUMNS = ("alarms", "discarded", "gave_up")
 
 
 def generate(
@@ -35,7 +36,7 @@ def generate(
     without a loop. `bos` says whether `prompt_ids` opens with a BOS token that the tokenizer's convention calls for.
 
     `remedy` is a name such as "guard" or "dry=0.8", or a logits processor that keeps no state between its calls.
-    The guard adds the columns `alarms` and `discarded`, the tokens that it took back.
+    The guard adds the columns `alarms`, `discarded` (the tokens that it took back) and `gave_up` (it cut the text off).
     """
     return sample(model, prompts, top_p=0, max_new_tokens=max_new_tokens, remedy=remedy)
 
@@ -75,7 +76,7 @@ def sample(
     ]
     table = pd.DataFrame(records, columns=list(_COLUMNS)).astype(_COLUMNS)
     if guards is not None:
-        table = table.assign(alarms=[one.alarms for one in guards], discarded=[one.discarded for one in guards])
+        table = table.assign(**{name: [getattr(guard, name) for guard in guards] for name in _GUARD_COLUMNS})
     return model.marked(table.assign(text=continuations(vocabulary, table)))
 
 

@@ -20,7 +20,7 @@ from .remedies import GUARD, NEUTRAL, NEUTRAL_SAMPLING, REMEDIES
 from .sampling import checked_top_p, nucleus, row_keys
 
 _RETRIES = REMEDIES[GUARD].retries or 0
-_OURS = ("logits_processor", "stopping_criteria", "max_length", "eos_token_id", "return_dict_in_generate")
+_OURS = ("logits_processor", "stopping_criteria", "max_length", "return_dict_in_generate")
 # Each of these shows tokens early, or writes several texts or several tokens at once.
 _UNFIT = ("streamer", "num_beams", "num_return_sequences", "assistant_model", "prompt_lookup_num_tokens")
 
@@ -30,6 +30,7 @@ class GuardedAnswer(NamedTuple):
     generated_ids: list[int]  # without the end-of-text token
     ended: bool  # otherwise it reached max_new_tokens
     alarms: int
+    gave_up: bool  # the loop kept returning, so the text was cut off at its first copy
 
 
 def guarded_generate(
@@ -41,12 +42,14 @@ def guarded_generate(
     top_p: float = 0,
     seed: int | None = None,
     template_options: Mapping[str, Any] | None = None,
+    eos_token_id: int | Sequence[int] = (),
     **options: Any,
 ) -> GuardedAnswer:
     """Answer one prompt (a string, token ids or a conversation) under the guard, with `model.generate`.
 
     It is greedy unless given a `top_p`, whatever the model's generation config says. With a `seed`, the draws are
-    those of `sample`. Other `options`, such as `temperature`, go to `model.generate`.
+    those of `sample`. `eos_token_id` adds to the model's end tokens.
+    Other `options`, such as `temperature`, go to `model.generate`.
     """
     top_p = checked_top_p(top_p)
     require_count("max_new_tokens", max_new_tokens)
@@ -60,7 +63,7 @@ def guarded_generate(
         tokenizer, config.vocab_size, context_length(config), chat, template_options=template_options or {}
     )
     (prompt_ids,) = vocabulary.prompt_ids([prompt], max_new_tokens)
-    end_ids = stated_end_ids(model, vocabulary)
+    end_ids = stated_end_ids(model, vocabulary) | {*([eos_token_id] if isinstance(eos_token_id, int) else eos_token_id)}
     guard = Guard(vocabulary, prompt_ids, end_ids, max_new_tokens, _RETRIES)
     (key,) = row_keys([prompt_ids], seed or 0)
     keep: int | None = 0
@@ -75,13 +78,14 @@ def guarded_generate(
     def watch(input_ids: Tensor, scores: Any, **_: Any) -> Tensor:
         nonlocal keep
         written = input_ids[0, len(prompt_ids) :].tolist()
-        keep = None if written[-1] in end_ids else guard.review(written)
+        if keep is None and written[-1] not in end_ids:  # on some devices, it is asked once more after it says stop
+            keep = guard.review(written)
         return torch.tensor([keep is not None], device=input_ids.device)
 
     generated: list[int] = []
     ended = False
     while keep is not None and not guard.gave_up:
-        ids = torch.tensor([prompt_ids + generated], device=model.device)
+        ids, keep = torch.tensor([prompt_ids + generated], device=model.device), None
         output = model.generate(
             ids,
             attention_mask=torch.ones_like(ids),
@@ -99,7 +103,7 @@ def guarded_generate(
             keep = guard.review(generated, "stop" if ended else "length")
         generated = generated[:keep]
     (text,) = continuations(vocabulary, pd.DataFrame({"prompt_ids": [prompt_ids], "generated_ids": [generated]}))
-    return GuardedAnswer(text, generated, ended or guard.gave_up, guard.alarms)
+    return GuardedAnswer(text, generated, ended or guard.gave_up, guard.alarms, guard.gave_up)
 
 
 def _arguments(top_p: float, seed: int | None, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -116,7 +120,7 @@ def _arguments(top_p: float, seed: int | None, options: Mapping[str, Any]) -> di
 class GuardProcessor:
     """The guard as a logits processor, for text that cannot be taken back. Make one for each call of `generate`.
 
-    The copies before an alarm stay. If the loop keeps returning, it forces the first of `end_ids`, by default the
+    The copies before an alarm stay. If the loop keeps returning, it forces one of `end_ids`, by default the
     tokenizer's end-of-text token. Told `max_new_tokens`, it also steers an answer that has looped to end by then.
     """
 
@@ -127,7 +131,7 @@ class GuardProcessor:
             require_count("max_new_tokens", max_new_tokens)
         self._limit = max_new_tokens or inf
         self._vocabulary = Vocabulary(tokenizer, len(tokenizer), 0)
-        self._end_ids = [token for token in end_ids or [tokenizer.eos_token_id] if token is not None][:1]
+        self._end_ids = [token for token in end_ids or [tokenizer.eos_token_id] if token is not None]
         self._guards: list[Guard] = []
         self._last: Tensor | None = None
         self._start = 0

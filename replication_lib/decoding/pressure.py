@@ -9,8 +9,9 @@ from ..loops.wanted import FENCE
 from ..models.vocabulary import Vocabulary
 from .penalties import dry_amounts
 
-# A line or a sentence, but not "12." or a line that announces more.
-_FINISHED = re.compile(r"(?:[^:\s]\s*\n|(?<!\d)[.!?\u3002\uff01\uff1f][\"”)]?)\Z")
+_FINISHED = re.compile(r"(?:\n|[.!?\u3002\uff01\uff1f][\"”)]?)\Z")
+# "12.", "Dr.", "e.g.", a line that announces more, or an indented one, which may be code.
+_UNFINISHED = re.compile(r"(?:(?:\d|\b[A-Z][a-z]{0,2}|\.[a-z]|www)\.|[:,;]\s*|(?:    |\t).*\n)\Z")
 _ALARMS_THAT_SPARE_SPELLING = 2  # a loop may lie inside one word
 
 
@@ -19,6 +20,7 @@ class Design(NamedTuple):
 
     phrase: float = 0.8  # DRY's multiplier
     word: float = 0.6  # for each earlier use of a token
+    memory: int = 160  # the tokens in which uses count: over a long answer, they would ban "the" and the full stop
     ending: float = 10  # what end-of-text has gained by the token limit
     spares_spelling: bool = True
 
@@ -31,10 +33,8 @@ class Pressure:
     def amounts(self, generated: Sequence[int], alarms: int, room_used: float) -> dict[int, float]:
         """Return what to subtract from each token's logit. It doubles with each alarm after the first."""
         design, text = self._design, "".join(map(self._text, generated))
-        # Without digits and blanks, "6. Apple" repeats "5. Apple".
-        words = [token for token in generated if (bare := self._text(token).strip()) and not bare.isdigit()]
-        amounts = dry_amounts(design.phrase, words)
-        for token, count in Counter(words).items():
+        amounts = dry_amounts(design.phrase, self._words(generated))
+        for token, count in Counter(self._words(generated[-design.memory :])).items():
             amounts[token] = amounts.get(token, 0) + design.word * count
         if design.spares_spelling and alarms <= _ALARMS_THAT_SPARE_SPELLING and text[-1:].isalpha():
             amounts = {token: amount for token, amount in amounts.items() if not self._text(token)[:1].islower()}
@@ -42,10 +42,15 @@ class Pressure:
             amounts |= dict.fromkeys(self._end_ids, -design.ending * room_used)
         return {token: amount * 2 ** (alarms - 1) for token, amount in amounts.items()}
 
+    def _words(self, tokens: Sequence[int]) -> list[int]:
+        """Without digits and blanks, "6. Apple" repeats "5. Apple"."""
+        return [token for token in tokens if (bare := self._text(token).strip()) and not bare.isdigit()]
+
     def _could_end(self, text: str) -> bool:
         whole = self._prompt + text
         is_thinking = whole.rfind("<think>") > whole.rfind("</think>")
-        return bool(_FINISHED.search(text[-40:])) and not is_thinking and text.count(FENCE) % 2 == 0
+        is_open = text.count(FENCE) % 2 or text.count("[") + text.count("{") > text.count("]") + text.count("}")
+        return bool(_FINISHED.search(text[-2:])) and not (is_thinking or is_open or _UNFINISHED.search(text[-200:]))
 
     def _text(self, token: int) -> str:
         if token not in self._texts:  # after another, since some tokenizers drop the space that opens a text

@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect
+from collections import Counter
 from functools import cached_property
 
 from .counting import NUMBER
@@ -26,6 +27,7 @@ _RANGE = re.compile(
     rf"(?:\bcount(?: up)?|(?<!\d)(\d{{1,6}})) ?(?:to|through|bis|à|al?|hasta|до|数?到|至|から) ?{_COUNT}"
 )
 _SAMPLES = 8
+_WORD = re.compile(r"[^\W\d_]+")
 
 
 class Blocks:
@@ -65,7 +67,11 @@ class Request:
 
     def explains(self, loop: TextLoop, text: str, still_going: bool) -> bool:
         stretch = text[loop.onset : loop.end]
-        return bool(self._prompt) and (self._asks_for(loop, stretch, still_going) or self._holds(stretch))
+        return bool(self._prompt) and (
+            self._asks_for(loop, stretch, still_going)
+            or self._holds(stretch)
+            or (loop.kind == "template" and self._lists(stretch))
+        )
 
     def _asks_for(self, loop: TextLoop, stretch: str, still_going: bool) -> bool:
         """The prompt gives a count, and the copies either meet it, or are what it names and stay within it."""
@@ -92,6 +98,17 @@ class Request:
         phrases = [letters[sample * len(letters) // _SAMPLES :][:12] for sample in range(_SAMPLES)]
         held = [self._letters.count(phrase) >= max(2, 0.8 * letters.count(phrase)) for phrase in phrases]
         return sum(held) >= _SAMPLES / 2
+
+    def _lists(self, stretch: str) -> bool:
+        """Each line fills the frame with another of the prompt's items, as in a notice for each of some names."""
+        lines = [frozenset(words) for line in stretch.lower().splitlines() if (words := _WORD.findall(line))][:-1]
+        uses = Counter(word for line in lines for word in line)
+        slots = [frozenset(word for word in line if 2 * uses[word] <= len(lines)) for line in lines]
+        return len(set(slots)) == len(slots) > 2 and all(slot and slot <= self._words for slot in slots)
+
+    @cached_property
+    def _words(self) -> set[str]:
+        return set(_WORD.findall(self._prompt.lower()))
 
     @cached_property
     def _letters(self) -> str:

@@ -33,13 +33,12 @@ def checksum(model: Model) -> int:
     body = model.bridge.original_model.base_model
     with swapped(list(_originals(body))):
         shared = {weight.untyped_storage().data_ptr() for weight in body.parameters()}
-    return sum(
-        zlib.crc32(weight.detach().contiguous().numpy())
-        for block in model.bridge.blocks
-        for part in block.original_component.children()
-        if any(weight.untyped_storage().data_ptr() not in shared for weight in part.parameters())
-        for weight in part.parameters()
-    )
+    digest = 0
+    for part in (part for block in model.bridge.blocks for part in block.original_component.children()):
+        if any(weight.untyped_storage().data_ptr() not in shared for weight in part.parameters()):
+            for weight in part.parameters():
+                digest = zlib.crc32(weight.detach().contiguous().numpy().data, digest)
+    return digest
 
 
 def unwrapping(model: Model, attention: str) -> list[Swap]:

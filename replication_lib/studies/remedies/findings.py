@@ -5,10 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from ...decoding.engines import deployment, keywords
+from ...decoding.engines import Setup, deployment, keywords
 from ...decoding.remedies import GUARD, REMEDIES, UNTOUCHED, contestants, setting_name, transformers_arguments
 from ...loops.detection import find_loops
 from ...loops.stretches import sustained_loops
+from ...models.model import Model
 from ...models.vocabulary import Vocabulary
 from ...report.display import Block, details, findings, note, table
 from ...report.marked_text import TEXT_STYLE
@@ -102,10 +103,12 @@ def unbeaten_table(scores: pd.DataFrame, standings: pd.DataFrame) -> Block:
     return table(pd.DataFrame({"Setting": _named(row)} | _cells(scores, row, _COLUMNS) for row in unbeaten))
 
 
-def arguments_table(standings: pd.DataFrame, tokens: int = 300) -> Block:
+def arguments_table(standings: pd.DataFrame, tokens: int = 300, model: Model | None = None) -> Block:
     """Fold away, for each unbeaten setting, what applies it in each engine."""
     shown = {
-        f"To deploy {_named(row)}": deployment_block(deployment(row.remedy, row.strength, tokens, chat=False))
+        f"To deploy {_named(row)}": deployment_block(
+            deployment(row.remedy, row.strength, tokens, model and Setup.of(model))
+        )
         for row in standings[standings.unbeaten].itertuples()
     }
     html = "".join(details(title, block).html for title, block in shown.items())

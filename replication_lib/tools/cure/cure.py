@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from ...decoding.decoder import Row
+from ...decoding.engines import Setup
 from ...decoding.remedies import GUARD, MODEL_DEFAULTS, UNTOUCHED, contestants, one_setting
 from ...decoding.remedy_choosers import chooser, model_defaults
 from ...decoding.sampling import row_keys
@@ -45,7 +46,8 @@ def cure(
     """
     settings = checked_settings(remedies, max_new_tokens, tasks, seed)
     offered = REQUESTS if requests is None else listed(requests, "requests")
-    given = [request for request in offered if not isinstance(request, str) or request.strip()]  # no empty rows
+    kept = {number: one for number, one in enumerate(offered, start=1) if not isinstance(one, str) or one.strip()}
+    numbers, given = list(kept), list(kept.values())
     if not given:
         raise InputError("requests is empty. Leave it out to use the built-in ones.")
     model = load_model(model, chat=True) if isinstance(model, str | Path) else model
@@ -57,7 +59,9 @@ def cure(
     if checkpoints is not None and model.hooked:
         raise InputError("The model has a hook on it, which no checkpoint can tell. Leave out checkpoints.")
     vocabulary, chosen = model.vocabulary, wanted_tasks(tasks, seed)
-    prompts = vocabulary.prompt_ids(given, max_new_tokens)
+    # With a stand-in for each empty row, so that an error gives a request's own number.
+    numbered = vocabulary.prompt_ids([kept.get(number, "?") for number in range(1, numbers[-1] + 1)], max_new_tokens)
+    prompts = [numbered[number - 1] for number in numbers]
     keys = row_keys(prompts, seed)
     cases = [Row(ids, len(ids), key, max_new_tokens) for ids, key in zip(prompts, keys, strict=True)]
     begun = {len(given) + number: row for number, task in enumerate(chosen) if (row := _begun(vocabulary, task, seed))}
@@ -80,7 +84,17 @@ def cure(
     answered = judged(whole[whole.case < len(given)].drop(columns="passed").reset_index(drop=True))
     tried = whole[whole.case >= len(given)].reset_index(drop=True)
     tried["kind"] = [chosen[case - len(given)].kind for case in tried.case]
-    return Cure(model.name, vocabulary.chat, max_new_tokens, answered, tried, scores(answered, tried), requests is None)
+    answered["number"] = [numbers[case] for case in answered.case]
+    return Cure(
+        model.name,
+        model.revision,
+        Setup.of(model),
+        max_new_tokens,
+        answered,
+        tried,
+        scores(answered, tried),
+        requests is None,
+    )
 
 
 def checked_settings(

@@ -3,7 +3,8 @@
 import pandas as pd
 
 from ...decoding.remedies import UNTOUCHED, setting_name
-from ...loops.detection import find_loops
+from ...loops.detection import TextLoop, find_loops
+from ...loops.echoes import first_echo
 
 SETTING = ["remedy", "strength"]
 # An answer that ends with less than this share of the plain one's text, before any loop, was cut short.
@@ -12,23 +13,28 @@ _SHORT = 0.5
 
 def judged(answers: pd.DataFrame) -> pd.DataFrame:
     """Add each answer's kind of `loop`, and compare it with the plain answer to the same `case`."""
-    loops = [
-        find_loops(row.text, row.prompt, finish_reason="stop" if row.ended else "length")
-        for row in answers.itertuples()
-    ]
+    loops = [_first_loop(row.text, row.prompt, row.ended) for row in answers.itertuples()]
     table = answers.assign(
-        loop=[found[0].kind if found else "" for found in loops],
+        loop=[found.kind if found else "" for found in loops],
         before_loop=[
-            found[0].first_copy_end if found else len(text) for found, text in zip(loops, answers.text, strict=True)
+            found.first_copy_end if found else len(text) for found, text in zip(loops, answers.text, strict=True)
         ],
     )
     plain = table[table.remedy == UNTOUCHED].set_index("case").loc[table.case].set_axis(table.index)
     return table.assign(
         looped=plain.loop != "",
         changed=table.generated_ids.map(tuple) != plain.generated_ids.map(tuple),
-        cut_short=table.ended & (table.text.str.len() < _SHORT * plain.before_loop),
+        cut_short=table.gave_up | (table.ended & (table.text.str.len() < _SHORT * plain.before_loop)),
         tokens_saved=plain.generated_ids.map(len) - table.generated_ids.map(len),
     )
+
+
+def _first_loop(text: str, prompt: str, ended: bool) -> TextLoop | None:
+    """An answer that ran out of tokens while going over its own phrases counts too, as an "echo"."""
+    if loops := find_loops(text, prompt, finish_reason="stop" if ended else "length"):
+        return loops[0]
+    echo = None if ended else first_echo(text, prompt)
+    return echo and echo._replace(kind="echo")
 
 
 def scores(answers: pd.DataFrame, tasks: pd.DataFrame) -> pd.DataFrame:
@@ -49,7 +55,7 @@ def scores(answers: pd.DataFrame, tasks: pd.DataFrame) -> pd.DataFrame:
                 "strength": strength,
                 "setting": setting_name(remedy, strength),
                 "loops": len(loops),
-                "loops_fixed": (loops.loop == "").sum(),
+                "loops_fixed": ((loops.loop == "") & ~loops.cut_short).sum(),
                 "new_loops": (good.loop != "").sum(),
                 "good": len(good),
                 "good_changed": good.changed.sum(),

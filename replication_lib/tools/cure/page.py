@@ -20,7 +20,8 @@ _CHANGED = "background:#fff0dd;color:#111"
 _REQUEST_SHOWN = 100
 GUARD_RISK = (
     "The guard changes an answer only after an alarm. It can break repetition that is wanted but looks like a loop, "
-    "such as a long chorus or many identical records, unless the request gives their number or holds them itself."
+    "such as many identical records, unless the request gives their number or their content. In an answer that "
+    "reaches the token limit, a second copy of a paragraph is enough."
 )
 PENALTY_RISK = (
     "It acts on every token, so it also changes answers that were fine, and can misspell a name, a number or a line "
@@ -96,9 +97,9 @@ def _scores(result: Cure) -> list[Block]:
     ]
     key = note(
         "The least harmful comes first, by the sum of three shares: loops not cured, good answers changed and tasks",
-        "failed. The tasks ask for JSON records, a table, a quoted passage, a code edit or a line ten times; only",
-        "those that the model passes unaided count. An answer is cut short if it ends with under half of the",
-        "plain one’s text, its loop aside. Tokens that the guard took back count as spent.",
+        "failed. The tasks ask for JSON records, a table, a quoted passage, a code edit or a repeated line; only",
+        "those that the model passes unaided count. An answer is cut short if it was cut off at its loop, or has under",
+        "half of the text that came before the loop. Tokens that the guard took back count as spent.",
     )
     return [table(pd.DataFrame(rows)), key]
 
@@ -109,7 +110,7 @@ def _looping(result: Cure, looping: pd.DataFrame) -> Block:
     fates = ["still loops" if row.loop else "cut short" if row.cut_short else "fixed" for row in after.itertuples()]
     requests = [" ".join(printable(text).split()) for text in looping.request]
     shown = [text if len(text) <= _REQUEST_SHOWN else text[:_REQUEST_SHOWN] + " …" for text in requests]
-    columns = {"Number": looping.case + 1, "Request": shown, "Loop": looping.loop, f"With {best.setting}": fates}
+    columns = {"Number": looping.number, "Request": shown, "Loop": looping.loop, f"With {best.setting}": fates}
     return table(pd.DataFrame(columns))
 
 
@@ -119,7 +120,7 @@ def _changed(result: Cure, setting: Any) -> list[str]:
         row.case: row for rows in (result.answers, result.tasks) for row in rows[rows.remedy == UNTOUCHED].itertuples()
     }
     pairs = [
-        (f"Request {row.case + 1}, {'which looped' if row.looped else 'which was good'}", row)
+        (f"Request {row.number}, {'which looped' if row.looped else 'which was good'}", row)
         for row in answers[answers.changed].itertuples()
     ]
     pairs += [(f"A task that it broke: {row.kind}", row) for row in tasks[~tasks.passed].itertuples()]
@@ -130,7 +131,7 @@ def _side_by_side(title: str, before: Any, after: Any) -> str:
     same = len(commonprefix([before.text, after.text]))  # noqa: RUF071
     sides = "".join(
         f'<div style="flex:1 1 18em;min-width:0"><b>{label}</b><div style="{TEXT_STYLE}">{_text(row.text[:same])}'
-        f'<span style="{_CHANGED}">{_text(row.text[same:])}</span>{aside("ends" if row.ended else "token limit")}'
+        f'<span style="{_CHANGED}">{_text(row.text[same:])}</span>{aside(_ending(row))}'
         "</div></div>"
         for label, row in (("Before", before), ("After", after))
     )
@@ -139,6 +140,10 @@ def _side_by_side(title: str, before: Any, after: Any) -> str:
         f'<div style="{TEXT_STYLE};margin:.3em 0">{_text(after.request)}</div>'
         f'<div style="display:flex;flex-wrap:wrap;gap:1em">{sides}</div></div>'
     )
+
+
+def _ending(row: Any) -> str:
+    return "cut off" if row.gave_up else "ends" if row.ended else "token limit"
 
 
 def _under(rows: pd.DataFrame, setting: Any) -> pd.DataFrame:

@@ -6,8 +6,9 @@ from pathlib import Path
 import pandas as pd
 
 from ...checkpoints import write_whole
-from ...decoding.engines import deployment
+from ...decoding.engines import Setup, deployment
 from ...errors import InputError
+from ...models.model import Model
 from ...report.display import Block
 
 TITLE = "A cure for loops"
@@ -18,7 +19,8 @@ class Cure:
     """Shows itself in a notebook, and prints as plain text."""
 
     model: str
-    chat: bool
+    revision: str
+    setup: Setup
     max_new_tokens: int
     answers: pd.DataFrame  # a row for each request and setting
     tasks: pd.DataFrame  # the same for tasks; remedies meet only those that the model passes unaided
@@ -35,7 +37,10 @@ class Cure:
     def deploy(self) -> dict[str, str]:
         """The lines that apply the recommended setting, by engine."""
         best = self.scores.iloc[0]
-        return deployment(best.remedy, float(best.strength), self.max_new_tokens, self.chat)
+        return deployment(best.remedy, float(best.strength), self.max_new_tokens, self.setup)
+
+    def is_about(self, model: Model) -> bool:
+        return (self.model, self.revision, self.setup) == (model.name, model.revision, Setup.of(model))
 
     def save(self, path: str | Path) -> Path:
         """Write the page as one HTML file, and return where."""

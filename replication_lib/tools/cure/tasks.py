@@ -3,6 +3,7 @@
 import json
 import random
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 _PEOPLE = ("Anna", "Boris", "Carla", "David", "Elena", "Farid", "Grace", "Hugo", "Irene", "Jonas", "Kiran", "Laura")
@@ -27,7 +28,7 @@ _REFRAINS = (
 )
 _FIELDS = ("name", "email", "city", "phone", "title", "street", "country", "company")
 _LINES = ("I will check my {} before I leave.", "Please do not move the {}.", "The {} is not for sale.")
-MOST_TASKS = 5 * len(_LINES) * len(_GOODS)
+MOST_TASKS = 6 * len(_LINES) * len(_GOODS)
 
 
 class Task(NamedTuple):
@@ -42,11 +43,15 @@ class Task(NamedTuple):
 
 
 def wanted_tasks(count: int, seed: int = 0) -> list[Task]:
-    """Make up to `MOST_TASKS` different tasks, of five kinds in turn. A longer list begins with the shorter one."""
-    makers, rng = (_records, _table, _quotation, _code_edit, _ten_lines), random.Random(seed)
+    """Make up to `MOST_TASKS` different tasks, of six kinds in turn. A longer list begins with the shorter one."""
+    rng, names = random.Random(seed), random.Random(f"names {seed}")
+    makers = [
+        *(partial(make, rng) for make in (_records, _table, _quotation, _code_edit, _ten_lines)),
+        partial(_notices, names),
+    ]
     tasks: dict[str, Task] = {}
     while len(tasks) < min(count, MOST_TASKS):
-        task = makers[len(tasks) % len(makers)](rng)
+        task = makers[len(tasks) % len(makers)]()
         tasks[task.request] = task
     return list(tasks.values())
 
@@ -116,3 +121,16 @@ def _ten_lines(rng: random.Random) -> Task:
         return [written.strip() for written in answer.splitlines() if line in written]
 
     return Task("line ten times", request, f"1. {line}\n2. {line}", solution, read)
+
+
+def _notices(rng: random.Random) -> Task:
+    """The request gives neither a count nor the copies, so this is the task that looks most like a loop."""
+    names = rng.sample(_PEOPLE, rng.randint(8, 12))
+    notice = f"your {rng.choice(_GOODS)} from {rng.choice(_CITIES)} is now {rng.choice(_STATES)}, so please call us."
+    lines = [f"{name}, {notice}" for name in names]
+    request = f'For each of these people, in order, write the line "NAME, {notice}"\n\n{", ".join(names)}'
+
+    def read(answer: str) -> object:
+        return [written.strip() for written in answer.splitlines() if notice in written]
+
+    return Task("line for each name", request, "\n".join(lines[:2]), "\n".join(lines), read)

@@ -13,6 +13,7 @@ import pandas as pd
 from ...checkpoints import write_whole
 from ...decoding.decoder import Row
 from ...decoding.generation import continuations
+from ...decoding.guard import Guard
 from ...decoding.remedies import MODEL_DEFAULTS, REMEDIES, UNTOUCHED, setting_name
 from ...decoding.remedy_choosers import finish_under, model_defaults
 from ...models.model import Model
@@ -42,7 +43,7 @@ class Answers:
         rows = {case: (plain if reuses else starts)[case] for case in starts}
         limits = {case: len(row.generated) + row.remaining for case, row in starts.items()}
         shared = [self._identity, setting, setting[0] == MODEL_DEFAULTS and model_defaults(self._model)]
-        shared += [REMEDIES[setting[0]].retries] if reuses else []
+        shared += [REMEDIES[setting[0]].retries, Guard.design] if reuses else []
         names = {
             case: _digest([shared, row.tokens, row.prompt_length, row.key, limits[case]]) for case, row in rows.items()
         }
@@ -70,6 +71,7 @@ class Answers:
         ]
         table = pd.DataFrame(records, columns=["case", "remedy", "strength", "prompt_ids", *_STORED])
         vocabulary = self._model.vocabulary
+        table["gave_up"] = reuses and table.alarms > REMEDIES[setting[0]].retries
         return table.assign(prompt=table.prompt_ids.map(vocabulary.decode), text=continuations(vocabulary, table))
 
     def _save(self, new: dict[str, list[Any]]) -> None:

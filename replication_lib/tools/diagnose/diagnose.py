@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from ...decoding.decoder import decode
+from ...decoding.engines import Setup
 from ...errors import InputError, require_count, require_seed
 from ...heads.ablation import mean_documents
 from ...heads.effects import COPIES, context_with_two_copies, loop_survival
@@ -54,8 +55,8 @@ def diagnose(
     require_seed(seed)
     documents = None if texts is None else mean_documents(texts)
     model = model if isinstance(model, Model) else load_model(model)
-    if evidence is not None and not (isinstance(evidence, Cure) and evidence.model == model.name):
-        raise InputError(f"evidence must be what cure returned for this model, {model.name}.")
+    if evidence is not None and not (isinstance(evidence, Cure) and evidence.is_about(model)):
+        raise InputError("evidence must be what cure returned for this model. Load it once, and give it to both.")
     (prompt_ids,) = model.vocabulary.prompt_ids([prompt], max_new_tokens if continuation is None else 1)
     with silence(), narrow_passes(model.bridge):
         if continuation is None:
@@ -75,6 +76,7 @@ def diagnose(
             result.after_exit = after_exit(model, result, prompt_ids, generated, max(_TRIAL_TOKENS, 3 * loop.period))
         if result.kind:
             result.guarded, result.evidence = under_guard(model, result, prompt_ids, generated), evidence
+        result.setup = Setup.of(model)
     return result
 
 

@@ -188,7 +188,9 @@ def _remedy(result: Diagnosis) -> list[Block]:
         ),
         _written(text),
         note(risk(best.remedy)),
-        details("To deploy it", deployment_block(deployment(best.remedy, best.strength, len(result.tokens)))),
+        details(
+            "To deploy it", deployment_block(deployment(best.remedy, best.strength, len(result.tokens), result.setup))
+        ),
     ]
 
 
@@ -201,7 +203,8 @@ def _after_exit(result: Diagnosis) -> str:
 
 def _recommended(result: Diagnosis) -> list[Block]:
     way, blocks = result.guarded, list[Block]()
-    if cure := result.evidence:
+    cure = result.evidence if result.evidence and result.evidence.scores.loops[0] else None  # else it shows no cure
+    if cure:
         best = cure.scores.remedy[0]
         blocks.append(note(*recommendation(cure), "" if best == UNTOUCHED else risk(best)))
     if way and not way.loops:
@@ -212,7 +215,7 @@ def _recommended(result: Diagnosis) -> list[Block]:
             *([] if cure else [note(risk(GUARD), "rl.cure measures that on your requests and on tasks of copying.")]),
         ]
     elif way:
-        blocks.append(note("The guard does not cure this text: it raises an alarm, but a loop remains."))
+        blocks.append(note("The guard does not cure this text: it raises an alarm, but the loop returns."))
     else:
         blocks.append(note("The guard leaves this text alone: the repetition is short, or the prompt explains it."))
     return [heading("What to do", 4), *blocks]

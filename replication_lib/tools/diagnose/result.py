@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from ...decoding.engines import Setup
 from ...loops.detection import TextLoop
 from ...loops.repeats import Repeat
 from ...report.display import Block
@@ -43,6 +44,7 @@ class Diagnosis:
     guarded: WayOut | None = None  # the whole continuation under the guard, if that raised an alarm
     after_exit: WayOut | None = None  # what follows the easiest exit
     evidence: Cure | None = None
+    setup: Setup | None = None
 
     @property
     def text_loop(self) -> TextLoop | None:

@@ -14,7 +14,8 @@ def under_guard(model: Model, result: Diagnosis, prompt_ids: list[int], generate
     """Return what the guard makes of this text within its length, or None if it raises no alarm."""
     row = Row(prompt_ids + generated, len(prompt_ids), 0, 0, ended=result.ended)
     (guard,) = finish_under(model, [row], GUARD, 0, limits=[len(generated)]) or []
-    return _way_out(model, result, row, since=0) if guard.alarms else None
+    way = _way_out(model, result, row, since=0)
+    return way._replace(loops=way.loops or guard.gave_up) if guard.alarms else None
 
 
 def after_exit(model: Model, result: Diagnosis, prompt_ids: list[int], generated: list[int], tokens: int) -> WayOut:
