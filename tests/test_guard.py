@@ -126,13 +126,14 @@ def test_no_right_answer_to_a_task_raises_an_alarm(pythia):
 )
 def test_the_end_is_favoured_only_where_an_answer_could_end(pythia, prompt, text, may_end):
     pressure = Pressure(pythia.vocabulary, prompt, {0}, Design())
-    assert pressure.amounts(pythia.vocabulary.encode(text), 1, room_used=0.5).get(0) == (-5 if may_end else None)
+    ids = pythia.vocabulary.encode(text)
+    assert pressure.amounts(ids, 1, resumed=0, limit=2 * len(ids)).get(0) == (-5 if may_end else None)
 
 
 def test_the_penalty_on_a_common_word_does_not_grow_with_the_answer(pythia):
     pressure, (the,) = Pressure(pythia.vocabulary, "", {0}, Design()), pythia.vocabulary.encode(" the")
     ids = [the if place % 20 == 10 else 5000 + place for place in range(4000)]
-    assert pressure.amounts(ids, 1, 0)[the] == pressure.amounts(ids[:400], 1, 0)[the] == pytest.approx(8 * 0.6)
+    assert [pressure.amounts(ids, 1, resumed, 9000)[the] for resumed in (4000, 400)] == pytest.approx([4.8, 9.6])
 
 
 def test_the_rest_of_a_word_is_spared_even_where_a_lone_token_loses_its_space():
@@ -142,8 +143,8 @@ def test_the_rest_of_a_word_is_spared_even_where_a_lone_token_loses_its_space():
     vocabulary = Vocabulary(PreTrainedTokenizerFast(tokenizer_object=backend), len(pieces), 64)
     pressure = Pressure(vocabulary, "", {0}, Design())
     assert vocabulary.decode([4]) == "sings"
-    assert {*pressure.amounts([2, 3, 4, 2], 1, 0)} == {2, 4}
-    assert {*pressure.amounts([2, 3, 4, 2], 3, 0)} == {2, 3, 4}  # by now, the loop may lie inside the word
+    assert {*pressure.amounts([2, 3, 4, 2], 1, 0, 9)} == {2, 4}
+    assert {*pressure.amounts([2, 3, 4, 2], 3, 0, 9)} == {2, 3, 4}  # by now, the loop may lie inside the word
 
 
 def test_loops_go_and_an_answer_without_an_alarm_is_untouched(answers):

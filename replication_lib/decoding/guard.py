@@ -71,10 +71,7 @@ class Guard:
 
     def amounts(self, generated: Sequence[int]) -> dict[int, float]:
         """Return what to subtract from each token's logit."""
-        if not self.alarms:
-            return {}
-        room_used = (len(generated) - self._resumed) / max(1, self.limit - self._resumed)
-        return self._pressure.amounts(generated, self.alarms, room_used)
+        return self._pressure.amounts(generated, self.alarms, self._resumed, self.limit) if self.alarms else {}
 
     def _overlooked(self, generated: Sequence[int], finish_reason: str) -> TextLoop | None:
         """Read the whole answer: only now can it be told that a code fence was never closed.

@@ -20,7 +20,7 @@ class Design(NamedTuple):
 
     phrase: float = 0.8  # DRY's multiplier
     word: float = 0.6  # for each earlier use of a token
-    memory: int = 160  # the tokens in which uses count: over a long answer, they would ban "the" and the full stop
+    memory: int = 160  # kept tokens whose uses count: those of a long answer would ban "the" and the full stop
     ending: float = 10  # what end-of-text has gained by the token limit
     spares_spelling: bool = True
 
@@ -30,15 +30,17 @@ class Pressure:
         self._vocabulary, self._prompt, self._end_ids, self._design = vocabulary, prompt, end_ids, design
         self._texts: dict[int, str] = {}
 
-    def amounts(self, generated: Sequence[int], alarms: int, room_used: float) -> dict[int, float]:
+    def amounts(self, generated: Sequence[int], alarms: int, resumed: int, limit: float) -> dict[int, float]:
         """Return what to subtract from each token's logit. It doubles with each alarm after the first."""
         design, text = self._design, "".join(map(self._text, generated))
         amounts = dry_amounts(design.phrase, self._words(generated))
-        for token, count in Counter(self._words(generated[-design.memory :])).items():
+        counted_from = max(0, resumed - design.memory, len(generated) - 2 * design.memory)
+        for token, count in Counter(self._words(generated[counted_from:])).items():
             amounts[token] = amounts.get(token, 0) + design.word * count
         if design.spares_spelling and alarms <= _ALARMS_THAT_SPARE_SPELLING and text[-1:].isalpha():
             amounts = {token: amount for token, amount in amounts.items() if not self._text(token)[:1].islower()}
         if self._could_end(text):
+            room_used = (len(generated) - resumed) / max(1, limit - resumed)
             amounts |= dict.fromkeys(self._end_ids, -design.ending * room_used)
         return {token: amount * 2 ** (alarms - 1) for token, amount in amounts.items()}
 
