@@ -21,7 +21,7 @@ import replication_lib as rl
 from replication_lib.decoding.engines import deployment
 from replication_lib.decoding.remedies import one_setting
 
-GREEDY = ("none", "repetition_penalty=1.3", "dry=0.8", "dry_breakers=0.8")
+GREEDY = ("none", "repetition_penalty=1.3", "dry=0.05", "dry=0.8", "dry_breakers=0.8")
 # At these strengths a sampler keeps one token, so its draws can be compared too.
 NARROW = ("top_k=1", "min_p=1", "top_p=0.0001")
 PROMPTS = ('Repeat this four times: "Note: the red lamp is on the old desk."', "Write a chant about the rain.")

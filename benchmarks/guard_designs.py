@@ -12,6 +12,7 @@ from replication_lib.decoding.guard import Guard
 from replication_lib.decoding.guarded_rows import finish_guarded, guarded
 from replication_lib.decoding.pressure import Design
 from replication_lib.models.model import Model
+from replication_lib.models.products import narrow_passes
 
 BOTH = Design(phrase=0.8, word=0.3, memory=TOKENS, ending=0, spares_spelling=False)
 ENDING = BOTH._replace(ending=10, spares_spelling=True)
@@ -42,7 +43,8 @@ def under(model: Model, plain: pd.DataFrame, name: str) -> pd.DataFrame:
         )
         for ids, generated, ended in zip(plain.prompt_ids, plain.generated_ids, plain.ended, strict=True)
     ]
-    finish_guarded(model, rows, greedy)
+    with narrow_passes(model.bridge):
+        finish_guarded(model, rows, greedy)
     generated = [row.generated for row in rows]
     return plain.assign(
         remedy=name,

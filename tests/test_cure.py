@@ -1,6 +1,6 @@
 """Judging remedies on requests, and the tasks in which repetition is wanted."""
 
-import re
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -102,9 +102,9 @@ def test_the_command_reads_a_spreadsheets_export_and_gives_the_same_page(pythia,
     flags = f"--model {PYTHIA} --column request --remedies no_repeat_ngram=2,guard --max-new-tokens 48 --tasks 0"
     assert main(["cure", str(tmp_path / "mine.csv"), "--out", str(tmp_path), *flags.split()]) == 0
     assert "Use the guard" in capsys.readouterr().out
-    direct = found[0].save(tmp_path / "direct.html").read_text("utf-8")
-    assert re.sub(r"Request [34],", "Request 2,", (tmp_path / "cure.html").read_text("utf-8")) == direct
-    assert "Request 2," in direct and "Request 2," not in (tmp_path / "cure.html").read_text("utf-8")
+    numbered = found[0].answers.replace({"number": {2: 3}})  # the blank request keeps its number
+    direct = replace(found[0], answers=numbered).save(tmp_path / "direct.html").read_text("utf-8")
+    assert "Request 3," in direct and (tmp_path / "cure.html").read_text("utf-8") == direct
 
 
 @pytest.mark.parametrize(

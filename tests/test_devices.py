@@ -27,10 +27,15 @@ def pairs(pythia):
     return rl.build_pairs(rl.generate(pythia, PROMPTS, max_new_tokens=80))
 
 
-def test_batches_are_halved_until_they_fit_and_the_results_stand(pythia, pairs, monkeypatch):
+@pytest.fixture
+def padded(pythia, monkeypatch):
+    """Decode as on a GPU, where rows are not laid end to end."""
+    monkeypatch.setitem(vars(pythia), "unwraps_at", None)
+
+
+def test_batches_are_halved_until_they_fit_and_the_results_stand(pythia, padded, pairs, monkeypatch):
     expected, states, passes = rl.confidence(pythia, pairs), Model.states, []
     monkeypatch.setitem(vars(pythia), "batches", Batches())
-    monkeypatch.setitem(vars(pythia), "unwraps_at", None)  # as on a GPU
 
     def cramped(self, ids, **arguments):
         passes.append(len(ids))
@@ -115,7 +120,7 @@ class Transfers(TorchFunctionMode):
 
 
 @pytest.mark.parametrize("stage", ["greedy", "top_p", "penalty", "confidence", "log_odds", "loss"])
-def test_transfers_do_not_grow_with_the_rows(pythia, stage):
+def test_transfers_do_not_grow_with_the_rows(pythia, padded, stage):
     def transfers(rows):
         loop = {
             "prompt": "",
@@ -143,7 +148,7 @@ def test_transfers_do_not_grow_with_the_rows(pythia, stage):
     assert 0 < transfers(8) == transfers(1)
 
 
-def test_a_step_sends_once_and_waits_for_its_logits_check_and_its_choice(pythia):
+def test_a_step_sends_once_and_waits_for_its_logits_check_and_its_choice(pythia, padded):
     def transfers(steps):
         with Transfers() as seen:
             decode(pythia, [[5, 6]], steps, lambda logits, *_: logits.argmax(-1).tolist(), drafts=False)

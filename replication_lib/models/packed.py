@@ -18,7 +18,7 @@ _HARMLESS = {"dropout", "position_ids", "cache_position", "sliding_window", "use
 
 class Span(NamedTuple):
     slot: int
-    count: int  # of its tokens in this pass
+    width: int  # its tokens in this pass
     length: int  # of its row, with them
     visible: Tensor | None  # [token, column], unless they see all
 
@@ -48,7 +48,7 @@ class PackedCache(KeyValueCache):
             states = self._model.states(
                 ids, position_ids=self._positions, attention_mask=unused_mask, past_key_values=self, spans=spans
             )
-        return states[0, : self._count].split([span.count for span in spans])
+        return states[0, : self._count].split([span.width for span in spans])
 
     def update(self, keys: Tensor, values: Tensor, layer: int, *_: Any) -> tuple[Tensor, ...]:
         """Store a layer's new entries, and return the whole of its cache."""
@@ -70,7 +70,7 @@ def _attend(
 ) -> tuple[Tensor, None]:
     if unknown := [name for name, given in rest.items() if given is not None and name not in _HARMLESS]:
         raise NotImplementedError(unknown[0])  # such as a cap on the scores; the check on load then keeps the wrappers
-    counts = [span.count for span in spans]
+    counts = [span.width for span in spans]
     *queries, spare = query.split([*counts, query.shape[2] - sum(counts)], dim=2)
     mixed = [
         nn.functional.scaled_dot_product_attention(

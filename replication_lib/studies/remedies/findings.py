@@ -107,7 +107,7 @@ def arguments_table(standings: pd.DataFrame, tokens: int = 300, model: Model | N
     """Fold away, for each unbeaten setting, what applies it in each engine."""
     shown = {
         f"To deploy {_named(row)}": deployment_block(
-            deployment(row.remedy, row.strength, tokens, model and Setup.of(model))
+            deployment(row.remedy, row.strength, tokens, Setup.of(model) if model else None)
         )
         for row in standings[standings.unbeaten].itertuples()
     }

@@ -42,7 +42,7 @@ class Answers:
         reuses = setting[0] != UNTOUCHED and REMEDIES[setting[0]].retries is not None
         rows = {case: (plain if reuses else starts)[case] for case in starts}
         limits = {case: len(row.generated) + row.remaining for case, row in starts.items()}
-        shared = [self._identity, setting, setting[0] == MODEL_DEFAULTS and model_defaults(self._model)]
+        shared: list[object] = [self._identity, setting, setting[0] == MODEL_DEFAULTS and model_defaults(self._model)]
         shared += [REMEDIES[setting[0]].retries, Guard.design] if reuses else []
         names = {
             case: _digest([shared, row.tokens, row.prompt_length, row.key, limits[case]]) for case, row in rows.items()
