@@ -51,7 +51,7 @@ def _by_reader(name: str) -> pd.DataFrame:
             "Loops removed": _share(~group.loops[group.plain_loops]),
             "Loops that became answers": _share(group.reads[group.plain_loops]),
             "Other answers identical": _share(~group.changed[~group.plain_loops]),
-            "All that read as answers": _share(group.reads),
+            "Requests that get an answer": _share(group.reads),
         }
         for setting, group in answers(name).groupby(["remedy", "strength"], sort=False)
     )
@@ -69,6 +69,7 @@ def _rivals(name: str) -> pd.DataFrame:
         {
             "Remedy": row.setting,
             "Loops fixed": f"{row.loops_fixed} of {row.loops}",
+            "New loops": str(row.new_loops),
             "Good answers changed": f"{row.good_changed} of {row.good}",
             "Tasks passed": f"{row.tasks_passed} of {row.tasks}",
             "Harm": f"{row.harm:.2f}",

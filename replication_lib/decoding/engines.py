@@ -78,7 +78,7 @@ def deployment(remedy: str, strength: float, max_new_tokens: int, setup: Setup |
     if remedy == "ablation":
         return dict.fromkeys(lines, "Cannot: it changes the model. Use rl.ablate.")
     if remedy != UNTOUCHED and REMEDIES[remedy].retries is not None:
-        lines = dict.fromkeys(lines, "Cannot by a setting. Around a stream, rl.LoopWatcher can cut a loop off.")
+        lines = dict.fromkeys(lines, "Cannot: it has no such setting. To cut a loop off, watch with rl.LoopWatcher.")
     if remedy == GUARD:
         lines["transformers"] = _guard_code(length, setup)
     if remedy in _ADDITIVE:
@@ -104,9 +104,11 @@ def _guard_code(length: dict[str, Any], setup: Setup) -> str:
     template = {"template_options": setup.template_options} if setup.template_options else {}
     watching = keywords({"end_ids": length.get("eos_token_id"), "max_new_tokens": length["max_new_tokens"]})
     return (
+        "import replication_lib as rl\n\n"
         f"answer = rl.guarded_generate(model, tokenizer, {'messages' if setup.chat else 'prompt'}, "
         f"{keywords(length | template)}).text\n\n"
-        "# Or, when streaming, where the copies before the alarm cannot be taken back:\n"
+        "# Or, when streaming, where the copies before the alarm cannot be taken back.\n"
+        "# inputs is the tokenized prompt; the neutral values override the model's own generation config.\n"
         f"guard = rl.GuardProcessor(tokenizer, {watching})\n"
         f"model.generate(**inputs, logits_processor=[guard], {keywords(length | {'do_sample': False} | NEUTRAL)})"
     )

@@ -87,9 +87,7 @@ REMEDIES = {
         "DRY-C", (0.8,), _POSITIVE, words=_PHRASES, penalty=penalties.dry_with_counts, breakers=penalties.DRY_BREAKERS
     ),
     MODEL_DEFAULTS: Remedy("the model’s own settings", (0,), _NO_STRENGTH, words="using its generation config"),
-    GUARD: Remedy(
-        "the guard", (0,), _NO_STRENGTH, words="going back when a loop appears, and penalising it from there", retries=3
-    ),
+    GUARD: Remedy("the guard", (0,), _NO_STRENGTH, words="taking a loop’s copies back and writing on anew", retries=3),
     "cut_off": Remedy("cutting off", (0,), _NO_STRENGTH, words="ending the text at a loop’s first copy", retries=0),
 }
 # What a run compares unless it is told otherwise.

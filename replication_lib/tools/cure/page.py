@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from ...decoding.engines import deployment
 from ...decoding.remedies import GUARD, REMEDIES, UNTOUCHED
 from ...errors import printable
 from ...report.display import Block, answer, details, heading, note, table
@@ -19,13 +20,17 @@ _FEW_LOOPS = _FEW_TASKS = 10
 _CHANGED = "background:#fff0dd;color:#111"
 _REQUEST_SHOWN = 100
 GUARD_RISK = (
-    "The guard changes an answer only after an alarm. It can break repetition that is wanted but looks like a loop, "
-    "such as many identical records, unless the request gives their number or their content. In an answer that "
-    "reaches the token limit, a second copy of a paragraph is enough."
+    "The guard changes an answer only when it detects a loop. It can mistake wanted repetition for one, such as many "
+    "identical records, unless the request gives their number or their content. If an answer reaches the token "
+    "limit, even a paragraph that is written twice counts as a loop."
 )
 PENALTY_RISK = (
     "It acts on every token, so it also changes answers that were fine, and can misspell a name, a number or a line "
     "of code that has to be written twice."
+)
+_KINDS = (
+    "The copies are the same (exact), differ in a number (counting), fill one frame (template), or say the same in "
+    "other words (reworded). An echo is an answer that runs out of tokens while reusing its own phrases."
 )
 
 
@@ -34,8 +39,9 @@ def blocks(result: Cure) -> list[Block]:
     parts = [answer(*recommendation(result)), _scope(result), heading("How the remedies did"), *_scores(result)]
     if best.remedy != UNTOUCHED:
         parts += [heading("Deploy it"), note(risk(best.remedy)), deployment_block(result.deploy)]
+        parts += _other_deployments(result)
     if best.loops:
-        parts += [heading("Which requests loop"), _looping(result, plain[plain.looped])]
+        parts += [heading("Which requests loop"), _looping(result, plain[plain.looped]), note(_KINDS)]
     parts += [heading("Before and after"), note("Shading starts where the two answers part.")]
     for setting in result.scores[result.scores.remedy != UNTOUCHED].itertuples():
         changed = _changed(result, setting)
@@ -60,7 +66,8 @@ def recommendation(result: Cure) -> list[str]:
     effects += [f"passes {best.tasks_passed:,} of {counted(best.tasks, 'task')} where repeating is right"] * bool(
         best.tasks
     )
-    return [f"Use {best.setting}: {REMEDIES[best.remedy].words}.", f"{found} It {listed(effects)}."]
+    counts = f"{found} By the loop detector’s count, {best.setting} {listed(effects)}."
+    return [f"Use {best.setting}: {REMEDIES[best.remedy].words}.", counts]
 
 
 def risk(remedy: str) -> str:
@@ -75,10 +82,10 @@ def _scope(result: Cure) -> Block:
         printable(f"This is {result.model} on {'the built-in' if result.built_in else 'your'} requests,"),
         f"with up to {result.max_new_tokens:,} tokens, against greedy decoding.",
         "A good answer is one in which no loop was found; it can still be wrong.",
-        "The detector that judges is also the guard’s own, which favours the guard, so read the changed answers below.",
+        "The guard uses the same detector, so a loop that it misses is counted as fixed. Read the changed answers.",
         "With so few loops, other requests could change the order." if 0 < best.loops < _FEW_LOOPS else "",
-        f"The model passes only {best.tasks:,} of {counted(offered, 'task')} unaided, so little is known of the "
-        "harm to wanted repetition." * bool(best.tasks < _FEW_TASKS),
+        f"The model passes only {best.tasks:,} of {counted(offered, 'task')} unaided, which is too few to show "
+        "that a remedy spares wanted repetition." * bool(best.tasks < _FEW_TASKS),
     )
 
 
@@ -95,13 +102,22 @@ def _scores(result: Cure) -> list[Block]:
         }
         for row in result.scores.itertuples()
     ]
+    plain = result.answers[result.answers.remedy == UNTOUCHED]
     key = note(
         "The least harmful comes first, by the sum of three shares: loops not cured, good answers changed and tasks",
         "failed. The tasks ask for JSON records, a table, a quoted passage, a code edit or a repeated line; only",
-        "those that the model passes unaided count. An answer is cut short if it was cut off at its loop, or has under",
-        "half of the text that came before the loop. Tokens that the guard took back count as spent.",
+        "those that the model passes unaided count. An answer is cut short if it was cut off at its loop, or ends",
+        "before half the length of the plain answer’s part without a loop. Tokens that the guard took back count as",
+        f"spent, so its saving can be negative. The plain answers hold {plain.generated_ids.map(len).sum():,} tokens.",
     )
     return [table(pd.DataFrame(rows)), key]
+
+
+def _other_deployments(result: Cure) -> list[Block]:
+    """The user's engine may not have the recommended setting."""
+    others = [row for row in result.scores.iloc[1:].itertuples() if row.remedy != UNTOUCHED]
+    lines = {row.setting: deployment(row.remedy, row.strength, result.max_new_tokens, result.setup) for row in others}
+    return [details(f"To deploy {name} instead", Block(deployment_block(own).html, "")) for name, own in lines.items()]
 
 
 def _looping(result: Cure, looping: pd.DataFrame) -> Block:
