@@ -127,6 +127,20 @@ def test_what_is_done_to_the_wrappers_reaches_the_decoder(pythia, monkeypatch, c
     assert torch.equal(logits_seen(), before)
 
 
+def test_no_hook_point_in_a_block_is_skipped_by_the_decoder(model):
+    def calls(name, work):
+        seen = []
+        with model.bridge.hooks([(name, lambda value, hook: seen.append(1))]):
+            work()
+        return bool(seen)
+
+    names = [name for name in model.bridge.hook_dict if name.startswith(("blocks.1.", "embed.", "ln_final."))]
+    names = [name for name in names if not model.bridge._gated_hook_reason(name)]  # these cannot be hooked
+    plainly = [name for name in names if calls(name, lambda: model.states(model.padded([[5, 6]])))]
+    assert len(plainly) > 15
+    assert [name for name in plainly if not calls(name, lambda: decode(model, [[5, 6]], 1))] == []
+
+
 def test_rows_can_fill_the_context_to_its_last_position(save_tiny_model):
     folder = save_tiny_model("gpt2", n_positions=64)
     prompts = [[5, 6] * 12, [5, 6] * 10, [9]]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from .memory import require_no_shortage
 from .model import Model
 from .packed import PackedCache
 from .recurrent import RecurrentCache
+from .residual import head_hooks
 from .unwrapped import checksum
 from .windows import layer_windows
 
@@ -51,6 +53,22 @@ def unwraps_at(model: Model, ids: list[int], expected: Tensor) -> int | None:
     if not (plain and network._supports_sdpa and model.dtype == torch.float32 and model.device.type == "cpu"):
         return None
     return checksum(model) if cache_is_exact(model, ids, expected, PackedCache) else None
+
+
+def ablates_unwrapped(model: Model, ids: list[int]) -> bool:
+    """Say whether a hook on the heads' outputs acts in a packed pass. GPT-2's lies on a wrapper that is taken off."""
+    if model.unwraps_at is None:
+        return False
+    names, called = head_hooks(model, "hook_z"), set[str]()
+
+    def shuffle(name: str, z: Tensor, hook: Any) -> Tensor:
+        called.add(name)
+        return z.flatten(2).flip(2).reshape(z.shape)
+
+    with model.bridge.hooks(fwd_hooks=[(name, partial(shuffle, name)) for name in names]):
+        expected = model.logits(model.states(model.padded([ids]))[0, _CHECKED_POSITIONS])
+        called.clear()
+        return cache_is_exact(model, ids, expected, PackedCache) and called == set(names)
 
 
 def state_bytes(model: Model) -> int:

@@ -15,7 +15,15 @@ from torch import Tensor
 from ..errors import InputError, first_line, unknown_name
 from .architecture import auto_class, parameter_count, unreadable, unsupported, whole_config
 from .chat import end_of_turn
-from .checks import cache_is_exact, checked_windows, own_logits, padding_is_harmless, state_bytes, unwraps_at
+from .checks import (
+    ablates_unwrapped,
+    cache_is_exact,
+    checked_windows,
+    own_logits,
+    padding_is_harmless,
+    state_bytes,
+    unwraps_at,
+)
 from .memory import Batches, free_bytes, require_no_shortage, require_room
 from .model import Model
 from .precision import drift_warning, in_float32, sample_text, share_changed, top_tokens, uses_tf32
@@ -107,6 +115,7 @@ def _checked(source: ModelSource, vocabulary: Vocabulary, device: torch.device, 
     model = replace(model, windows=checked_windows(model, ids), ablation_problem=ablation_problem(model, ids))
     model = replace(model, cacheable=cache_is_exact(model, ids, expected), head_problem=head_problem(model, ids))
     model = replace(model, state_bytes=state_bytes(model), unwraps_at=unwraps_at(model, ids, expected))
+    model = replace(model, ablates_unwrapped=ablates_unwrapped(model, ids))
     if text is None:
         return model
     return replace(model, precision_drift=nan if reference is None else share_changed(weights, text, reference))

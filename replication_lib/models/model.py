@@ -40,6 +40,7 @@ class Model:
     state_bytes: int = field(default=0, repr=False)  # what a hybrid's recurrent layers cache for each row
     precision_drift: float | None = field(default=None, repr=False)  # share of top tokens that are not float32's
     unwraps_at: int | None = field(default=None, repr=False)  # the checksum at which it runs without its wrappers
+    ablates_unwrapped: bool = field(default=False, repr=False)  # an ablation still acts without them
     ablating: list[Any] = field(default_factory=list, repr=False)  # a hook point for each of the ablations' hooks
 
     @property
