@@ -16,7 +16,7 @@ _ALARMS_THAT_SPARE_SPELLING = 2  # a loop may lie inside one word
 
 
 class Design(NamedTuple):
-    """The defaults did best in benchmarks/guard_designs.py. Strengths are in logits, at the first alarm."""
+    """No design in benchmarks/guard_designs.py clearly beat this. Strengths are in logits, at the first alarm."""
 
     phrase: float = 0.8  # DRY's multiplier
     word: float = 0.6  # for each earlier use of a token
