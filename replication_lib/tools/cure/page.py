@@ -36,7 +36,8 @@ _KINDS = (
 
 def blocks(result: Cure) -> list[Block]:
     best, plain = result.scores.iloc[0], result.answers[result.answers.remedy == UNTOUCHED]
-    parts = [answer(*recommendation(result)), _scope(result), heading("How the remedies did"), *_scores(result)]
+    parts = [answer(*recommendation(result)), _scope(result)]
+    parts += [heading("How the remedies did"), *_scores(result, plain)]
     if best.remedy != UNTOUCHED:
         parts += [heading("Deploy it"), note(risk(best.remedy)), deployment_block(result.deploy)]
         parts += _other_deployments(result)
@@ -89,7 +90,7 @@ def _scope(result: Cure) -> Block:
     )
 
 
-def _scores(result: Cure) -> list[Block]:
+def _scores(result: Cure, plain: pd.DataFrame) -> list[Block]:
     rows = [
         {
             "Setting": row.setting,
@@ -102,7 +103,6 @@ def _scores(result: Cure) -> list[Block]:
         }
         for row in result.scores.itertuples()
     ]
-    plain = result.answers[result.answers.remedy == UNTOUCHED]
     key = note(
         "The least harmful comes first, by the sum of three shares: loops not cured, good answers changed and tasks",
         "failed. The tasks ask for JSON records, a table, a quoted passage, a code edit or a repeated line; only",
