@@ -45,6 +45,7 @@ def p5(confidence: pd.DataFrame) -> list[Part]:
 
 
 def p6(contrast: pd.DataFrame) -> list[Part]:
+    contrast = contrast.assign(contrast=contrast.contrast - contrast.bias_only_contrast)
     held_out = contrast.unit.isin(list(contrast.unit.unique())[1::2])
     choosing = contrast[~held_out & contrast.cycle.between(2, 7)]
     activity = choosing.pivot_table("contrast", ["head", "pair"], "condition").groupby("head").mean()

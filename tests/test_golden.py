@@ -5,6 +5,8 @@ import pytest
 
 import replication_lib as rl
 from replication_lib.studies.confidence.measures import differences, split_by_overlap
+from replication_lib.studies.scripts.confidence import stepwise_confidence
+from replication_lib.studies.scripts.texts import with_texts
 
 pytestmark = pytest.mark.xdist_group("golden")
 
@@ -56,3 +58,12 @@ def test_the_alignment_reverses_the_sign(golden, measured):
 def test_prior_overlap_splits_the_first_copy(measured):
     first = measured[(measured.condition == "natural") & (measured.cycle == 0)]
     assert [part.probability.mean() for part in split_by_overlap(first)] == pytest.approx([0.66, 0.34], abs=0.006)
+
+
+def test_figure_1_by_the_scripts_matches(golden, pythia_70m):
+    loops = pd.DataFrame(golden)
+    table = stepwise_confidence(pythia_70m, with_texts(rl.build_pairs(loops), loops), 6, 300)
+    curves = table.groupby(["step", "condition", "cycle"]).probability.mean()
+    assert list(curves["start_twice", "natural"]) == pytest.approx([0.82, 0.90, 0.93, 0.95, 0.96, 0.96], abs=0.01)
+    assert list(curves["last_period", "natural"]) == pytest.approx([0.47, 0.73, 0.84, 0.89, 0.92, 0.94], abs=0.01)
+    assert list(curves["start_twice", "icl"]) == pytest.approx([0.26, 0.56, 0.77, 0.86, 0.91, 0.93], abs=0.01)

@@ -19,14 +19,13 @@ from made_up_runs import (
     training,
 )
 
+from replication_lib.studies.claims import BY_SCRIPTS
 from replication_lib.studies.scorecard.declared import VIEWS, all_claims
 from replication_lib.studies.scorecard.disputes import differing_rules, differing_views
 from replication_lib.studies.scorecard.stages import judge
 from replication_lib.studies.scorecard.verdicts import verdicts
 
 ALIKE = {"L1H1": (0.9, 0.9, 1, 1)}
-NET = "contrast less the bias-only lens’s"
-SAME_UNITS = "both conditions are ranked on the same units"
 
 
 def main(tables):
@@ -195,35 +194,34 @@ def shifted(tables, natural, icl):
 
 
 @pytest.mark.parametrize("claim", ["P6", "P7", "P8", "P9"])
-def test_the_net_rule_ignores_what_the_bias_only_lens_also_shows(claim):
-    found = [verdict(parts_of(shifted(case["1.4b"], 0.3, -0.3)), claim, NET) for case in CASES[claim]()]
+def test_the_rule_ignores_what_the_bias_only_lens_also_shows(claim):
+    found = [verdict(parts_of(shifted(case["1.4b"], 0.3, -0.3)), claim) for case in CASES[claim]()]
     assert found == ["supported", "inconclusive", *["contradicted"] * (len(found) - 2)]
 
 
-def test_a_shift_of_every_head_passes_for_diffuse_contrast_only_under_the_fixed_rule():
-    parts = parts_of(shifted(contrast(L1H0=(5, 0, 1, 1)), 0.3, -0.3))
-    assert (verdict(parts, "P8"), verdict(parts, "P8", NET)) == ("supported", "contradicted")
-    assert disputed(parts)["P8", NET] == "contradicted"
+def test_a_shift_of_every_head_does_not_pass_for_diffuse_contrast():
+    assert verdict(parts_of(shifted(contrast(L1H0=(5, 0, 1, 1)), 0.3, -0.3)), "P8") == "contradicted"
     assert not disputed(parts_of(main(contrast())))
 
 
-def test_ranking_on_the_same_units_passes_stays_open_and_fails():
-    found = [verdict(parts_of(case), "P10", SAME_UNITS) for case in CASES["P10"]()]
-    assert found == ["supported", "inconclusive", "contradicted", "contradicted"]
+def test_the_scripts_reading_stands_beside_a_verdict_that_it_changes():
+    rows = confidence()["confidence"].assign(step="start_twice")
+    lens = {"script_lenses": pd.DataFrame({"layer": [4], "training_steps": 9})}
+    heads = {"script_contrast": contrast()["contrast_prompt"].assign(step="scripts", seed=0)}
+    ours = confidence(lead=-0.1) | contrast(L1H0=(5, 0, 1, 1))
+    parts = parts_of(main(ours | {"script_confidence": rows} | heads | lens))
+    assert (verdict(parts, "P5"), verdict(parts, "P8")) == ("contradicted", "contradicted")
+    assert disputed(parts)["P5", BY_SCRIPTS] == disputed(parts)["P8", BY_SCRIPTS] == "supported"
 
 
-def test_identical_conditions_with_noisy_leaders_fail_only_the_fixed_rule():
+def test_identical_conditions_with_noisy_leaders_are_alike():
     table = contrast()["contrast_prompt"]
     noise = np.random.default_rng(0).normal(size=(40, table["head"].nunique()))
     identical = {"contrast_prompt": table.assign(contrast=noise[table.pair, pd.factorize(table["head"])[0]])}
     runs = [made_up_run("70m", identical | samples(lead=0)), made_up_run("1.4b", samples())]
     parts = judge(runs)
-    assert (verdict(parts, "P10"), verdict(parts, "P10", SAME_UNITS)) == ("contradicted", "supported")
-    assert set(parts.query("rule == @SAME_UNITS and part.str.contains('resamples')").value) == {1}
-    assert disputed(parts) == {("P10", SAME_UNITS): "supported"}
-
-    parts.loc[(parts.rule == SAME_UNITS) & parts.part.str.contains("resamples"), "verdict"] = "not tested"
-    assert not disputed(parts)
+    assert verdict(parts, "P10") == "supported"
+    assert set(parts.query("rule == 'fixed' and part.str.contains('resamples')").value) == {1}
 
 
 @pytest.mark.parametrize(
@@ -234,10 +232,10 @@ def test_identical_conditions_with_noisy_leaders_fail_only_the_fixed_rule():
     ],
 )
 def test_a_rule_differs_if_it_fails_on_less_data_or_is_the_only_one_tested(fixed, beside, shown):
-    parts = parts_of(main(contrast())).query("claim == 'P10' and view == 'cycle' and rule != 'extension'").copy()
+    parts = parts_of(main(contrast())).query("claim == 'P5' and view == 'cycle' and rule != 'extension'").copy()
     parts.loc[parts.rule == "fixed", "verdict"] = fixed
-    parts.loc[parts.rule == SAME_UNITS, "verdict"] = beside
-    assert disputed(parts) == {("P10", SAME_UNITS): shown}
+    parts.loc[parts.rule == BY_SCRIPTS, "verdict"] = beside
+    assert disputed(parts) == {("P5", BY_SCRIPTS): shown}
 
 
 def test_an_onset_that_never_came_is_late_but_has_no_upper_bound():

@@ -21,6 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--set", action="append", default=[], metavar="NAME=VALUE", help="a parameter of a notebook of your own"
     )
+    parser.add_argument("--start-from", type=Path, metavar="DIR", help="published work on the same model and corpus")
     parser.add_argument("--estimate", action="store_true", help="print each section's time, memory and disk, and stop")
     for name, field in Settings.model_fields.items():
         value = ", ".join(map(str, field.default)) if isinstance(field.default, list) else field.default
@@ -50,7 +51,8 @@ def carry_out(options: Namespace) -> int:
         return 0
     from ..runs.execution import run_notebooks
 
-    print(f"Report: {run_notebooks(settings, options.out, options.only, options.notebooks, _own(options.set))}")
+    index = run_notebooks(settings, options.out, options.only, options.notebooks, _own(options.set), options.start_from)
+    print(f"Report: {index}")
     return 0
 
 

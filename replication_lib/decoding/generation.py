@@ -59,25 +59,34 @@ def sample(
     require_count("max_new_tokens", max_new_tokens)
     require_model(model)
     given = list(listed(prompts, "prompts"))
-    vocabulary, bos_id = model.vocabulary, model.vocabulary.bos_id
+    vocabulary = model.vocabulary
     prompt_ids = vocabulary.prompt_ids(given, max_new_tokens)
     keys = row_keys(prompt_ids, seed)
     rows = [Row(list(ids), len(ids), key, max_new_tokens) for ids, key in zip(prompt_ids, keys, strict=True)]
     guards = finish_under(model, rows, *setting, top_p=top_p)
+    table = loops_table(vocabulary, given, prompt_ids, [(row.generated, row.ended) for row in rows])
+    for name in _GUARD_COLUMNS if guards is not None else ():
+        table.insert(len(table.columns) - 1, name, [getattr(guard, name) for guard in guards or ()])
+    return model.marked(table)
+
+
+def loops_table(
+    vocabulary: Vocabulary, prompts: list[Prompt], prompt_ids: list[list[int]], written: list[tuple[list[int], bool]]
+) -> pd.DataFrame:
+    """Make `generate`'s table from each continuation's ids, and whether the model ended it."""
+    bos_id = vocabulary.bos_id
     records = [
         (
             prompt if isinstance(prompt, str) else vocabulary.decode(ids),
             ids,
-            row.generated,
-            *classify(row.generated, row.ended),
+            generated,
+            *classify(generated, ended),
             ids[0] == bos_id,
         )
-        for prompt, ids, row in zip(given, prompt_ids, rows, strict=True)
+        for prompt, ids, (generated, ended) in zip(prompts, prompt_ids, written, strict=True)
     ]
     table = pd.DataFrame(records, columns=list(_COLUMNS)).astype(_COLUMNS)
-    if guards is not None:
-        table = table.assign(**{name: [getattr(guard, name) for guard in guards] for name in _GUARD_COLUMNS})
-    return model.marked(table.assign(text=continuations(vocabulary, table)))
+    return table.assign(text=continuations(vocabulary, table))
 
 
 def continuations(vocabulary: Vocabulary, loops: pd.DataFrame) -> pd.Series:

@@ -35,10 +35,11 @@ def run_notebooks(
     only: Sequence[str] | None = None,
     notebooks: Path | None = None,
     own: Mapping[str, str] | None = None,
+    kept: Path | None = None,
 ) -> Path:
     """Run the sections in `only`, or all of them, and return the path of the report's front page.
 
-    `own` gives values to the parameters that are a notebook's own.
+    `own` gives values to the parameters that are a notebook's own. `kept` holds work to start from.
     """
     paths = notebook_paths(notebooks)
     wanted = selected_notebooks(paths, only)
@@ -49,12 +50,15 @@ def run_notebooks(
         connect(settings.scheduler).close()
     with folder.locked(), ExitStack() as stack:
         say(f"Checking {settings.model} and the corpus {settings.corpus}")
-        from .run import Run  # torch takes seconds to import, so cheaper checks come first
+        from .kept import start_from  # torch takes seconds to import, so cheaper checks come first
+        from .run import Run
 
         checked = Run(settings, out)
         for name, study in studies().items():
             if study.notebook in wanted and study.stages and hasattr(stages := getattr(checked, name), "check"):
                 stages.check()
+        if kept:
+            start_from(checked, kept)
         run, scheduler = checked.description, settings.scheduler
         if run["corpus"]["prompts"] < settings.prompts:
             say(f"Distinct prompts in the corpus: {run['corpus']['prompts']}, of the {settings.prompts} asked for")

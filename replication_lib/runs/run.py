@@ -219,6 +219,9 @@ class Run:
         table = pd.concat(shards, ignore_index=True)
         return table.assign(text=continuations(self.vocabulary, table))  # version 1's first shards lack it
 
+    def generation_shard(self, prompts: pd.DataFrame) -> str:
+        return self.shard_name("generate", prompts, self.settings.max_new_tokens, STAGE_VERSIONS["generate"])
+
     def shards(
         self,
         stage: str,

@@ -1,10 +1,10 @@
 """What a claim is: quantities, and a region for each.
 
 A study's `claims.py` gives its `SOURCE`, its `CLAIMS` and their `evidence(run, view)`, and the scorecard finds it.
-The rules were fixed before the reference runs: add one `beside`, and change none.
+docs/claims.md says when each rule was fixed. A new one goes `beside` it.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import inf
 from typing import Any
 
@@ -14,6 +14,7 @@ SUPPORTED, CONTRADICTED, INCONCLUSIVE, NOT_TESTED = "supported", "contradicted",
 PAPER, POST = "paper", "post"
 SMALL, MAIN, LARGE, TOY = "pythia-70m", "pythia-1.4b", "pythia-6.9b", "toy models"
 CONDITIONS = {"natural": "Natural", "icl": "ICL"}
+SCRIPTS, BY_SCRIPTS = "scripts", "as the authors’ scripts compute it"
 
 
 def above(bound: float) -> pd.Interval:
@@ -72,6 +73,11 @@ class Claim:
     @property
     def study(self) -> str:
         return PAPER if self.id.startswith("P") else POST
+
+
+def measured_as(kind: str, parts: list[Part]) -> list[Part]:
+    """Return the same parts, about another way to measure their quantities."""
+    return [replace(part, quantity=f"{kind} {part.quantity}") for part in parts]
 
 
 def each_condition(text: str, quantity: str, region: pd.Interval, **more: Any) -> list[Part]:

@@ -8,12 +8,29 @@ from ...heads.readings import COMPARED
 from ...loops.pairs import fixed_cohort
 from ...runs.stored import StoredRun
 from ...stats import bootstrap_mean
-from ..claims import MAIN, PAPER, SMALL, Claim, Part, above, below, between, each_condition
+from ..claims import (
+    BY_SCRIPTS,
+    MAIN,
+    PAPER,
+    SCRIPTS,
+    SMALL,
+    Claim,
+    Part,
+    above,
+    below,
+    between,
+    each_condition,
+    measured_as,
+)
 from ..evidence import Evidence, Measured, filled, paired_steps, setting
 from .measures import MEASURES
 
 SOURCE = PAPER
 _PAGE = "02_confidence"
+_EARLY_LEAD = [
+    Part("Natural less ICL probability, over cycles 0 and 1", "early gap", above(0)),
+    Part("the same at cycle 7", "late gap", between(-0.05, 0.05)),
+]
 
 CLAIMS = [
     Claim(
@@ -41,10 +58,8 @@ CLAIMS = [
         MAIN,
         _PAGE,
         ["Natural minus ICL, within pairs"],
-        [
-            Part("Natural less ICL probability, over cycles 0 and 1", "early gap", above(0)),
-            Part("the same at cycle 7", "late gap", between(-0.05, 0.05)),
-        ],
+        _EARLY_LEAD,
+        {BY_SCRIPTS: measured_as(SCRIPTS, _EARLY_LEAD)},
     ),
 ]
 

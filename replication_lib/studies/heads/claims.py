@@ -4,7 +4,20 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ...runs.stored import StoredRun
-from ..claims import CONDITIONS, MAIN, PAPER, SMALL, Claim, Part, above, at_least, below
+from ..claims import (
+    BY_SCRIPTS,
+    CONDITIONS,
+    MAIN,
+    PAPER,
+    SCRIPTS,
+    SMALL,
+    Claim,
+    Part,
+    above,
+    at_least,
+    below,
+    measured_as,
+)
 from ..evidence import Evidence, filled, setting
 from .evidence import ACTIVE, NET, contrast_evidence, net_contrast_evidence
 
@@ -32,18 +45,19 @@ def _named(head: str, role: list[Part], *needed_in: str) -> dict[str, list[Part]
     effects = [
         Part(f"{CONDITIONS[name]}: log-odds lost without it", f"{head} {name} effect", above(0)) for name in needed_in
     ]
-    return {f"{head} by name": role, f"removing {head} lowers the cycle token’s log-odds": effects}
+    return {f"{head} by name": measured_as(NET, role), f"removing {head} lowers the cycle token’s log-odds": effects}
 
 
-def _with_net_rule(claim: Claim) -> Claim:
-    parts = [replace(part, quantity=f"{NET} {part.quantity}") for part in claim.parts]
-    return replace(claim, beside={"contrast less the bias-only lens’s": parts} | claim.beside)
+def _on_net_contrast(claim: Claim) -> Claim:
+    """Most heads follow the bias-only lens, which sees none of them, so what decides is their contrast beyond it."""
+    beside = {BY_SCRIPTS: measured_as(SCRIPTS, claim.parts)} | claim.beside
+    return replace(claim, parts=measured_as(NET, claim.parts), beside=beside)
 
 
-def _alike(quantity: str) -> list[Part]:
+def _alike() -> list[Part]:
     leaders = Part(
         "the share of resamples with ICL’s two best heads among Natural’s four best",
-        quantity,
+        "leaders shared on the same units",
         at_least(0.95),
         tolerated=at_least(0.05),
         share=True,
@@ -105,7 +119,7 @@ _ON_CONTRAST = [
     ),
 ]
 CLAIMS = [
-    *map(_with_net_rule, _ON_CONTRAST),
+    *map(_on_net_contrast, _ON_CONTRAST),
     Claim(
         "P10",
         "The small pythia-70m treats natural and prompted loops alike.",
@@ -113,8 +127,8 @@ CLAIMS = [
         SMALL,
         _PAGE,
         ["How stable the ranking is"],
-        _alike("leaders shared"),
-        {"both conditions are ranked on the same units": _alike("leaders shared on the same units")},
+        _alike(),
+        {BY_SCRIPTS: measured_as(SCRIPTS, _alike()[:1])},
     ),
 ]
 

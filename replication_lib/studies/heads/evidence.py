@@ -109,8 +109,9 @@ def _opposition(halves: _Halves) -> Iterator[Measured]:
     for condition in COMPARED:
         head = halves.choosing(condition, (7, 7)).idxmin()
         yield halves.mean(f"{condition} lowest contrast", halves.testing(condition, (7, 7))[head], head)
-    late = halves.testing("icl", (7, 7))
-    early = halves.testing("icl", (1, 1)).loc[late.index]
+    late, early = halves.testing("icl", (7, 7)).align(halves.testing("icl", (1, 1)), join="inner", axis=0)
+    if late.empty:
+        return
     first, last = ((halves.resampled(by_pair) < -ACTIVE).sum(1) for by_pair in (early, late))
     yield halves.statistic("opposing heads gained", last - first, late.index, f"from {first[0]} to {last[0]}")
 

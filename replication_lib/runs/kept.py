@@ -1,0 +1,96 @@
+"""A run's finished work without its corpus's text, so that it can be published and another run can start from it."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path, PurePath
+from typing import Any
+
+import pandas as pd
+
+from ..checkpoints import write_whole
+from ..decoding.generation import loops_table
+from ..errors import InputError, first_line
+from ..progress import say
+from .run import Run
+from .shards import cut
+from .tables import from_bytes, to_bytes
+
+_GENERATIONS, _DESCRIPTION = "generations.csv", "run.json"
+# A shard is kept only if its other columns are numbers. A `unit` is the ids that the model wrote.
+_NAMES = {"unit", "condition", "head", "heads", "step", "change"}
+_LARGEST_SHARD = 2**19
+
+
+def keep(run: Run, folder: Path) -> None:
+    """Store the generations that are finished, each with its document's row number, and the small shards of numbers."""
+    size, characters = run.settings.shard_size, run.settings.prompt_characters
+    shards = [run.folder.read_table(run.generation_shard(part)) for part in cut(_prompts(run), size)]
+    if not (finished := [shard for shard in shards if shard is not None]):
+        raise InputError(f"{run.folder.path} has no generations yet.")
+    loops, rows = pd.concat(finished), dict[str, int]()
+    wanted = {*run.prompts}
+    for number, document in enumerate(run.documents()):
+        if document[:characters] in wanted:
+            rows.setdefault(document[:characters], number)
+    ids = [" ".join(map(str, generated)) for generated in loops.generated_ids]
+    table = pd.DataFrame({"document": loops.prompt.map(rows), "ended": loops.outcome == "ended", "generated_ids": ids})
+    settings = run.description["settings"] | {"corpus": PurePath(run.settings.corpus).name}
+    write_whole(folder / _DESCRIPTION, json.dumps(run.description | {"settings": settings}, indent=2).encode() + b"\n")
+    write_whole(folder / _GENERATIONS, table.to_csv(index=False).encode())
+    for path in run.folder.path.glob("shards/*/*.parquet"):
+        if path.stat().st_size <= _LARGEST_SHARD:
+            shard = _with_prompts(from_bytes(path.read_bytes()), rows)
+            if shard is not None and _holds_no_text(shard):
+                write_whole(folder / path.relative_to(run.folder.path), to_bytes(shard))
+
+
+def start_from(run: Run, folder: Path) -> None:
+    """Give a run what `keep` stored. A shard is named after all that determines it, so only fitting ones are used."""
+    try:
+        theirs = _determinants(json.loads((folder / _DESCRIPTION).read_bytes()))
+        table = pd.read_csv(folder / _GENERATIONS, dtype={"generated_ids": str}, keep_default_na=False)
+        written = {
+            row.document: ([*map(int, row.generated_ids.split())], bool(row.ended)) for row in table.itertuples()
+        }
+        paths = folder.glob("shards/*/*.parquet")
+        stored = {path.relative_to(folder).as_posix(): from_bytes(path.read_bytes()) for path in paths}
+    except (OSError, ValueError, KeyError, AttributeError) as error:
+        raise InputError(f"{folder} holds no kept run ({first_line(error)}). Check --start-from.") from error
+    if differing := [name for name, value in _determinants(run.description).items() if theirs[name] != value]:
+        raise InputError(f"{folder} comes from a run with another {' and '.join(differing)}. Leave out --start-from.")
+    characters, taken = run.settings.prompt_characters, 0
+    prompts = {number: text[:characters] for number, text in enumerate(run.documents()) if number in written}
+    known = {prompt: written[number] for number, prompt in prompts.items()}
+    shards = {name: _with_prompts(shard, prompts) for name, shard in stored.items()}
+    for part in cut(_prompts(run), run.settings.shard_size):
+        if all(prompt in known for prompt in part.prompt):
+            prompt_ids = run.vocabulary.prompt_ids(part.prompt, run.settings.max_new_tokens)
+            found = loops_table(run.vocabulary, [*part.prompt], prompt_ids, [known[prompt] for prompt in part.prompt])
+            shards[run.generation_shard(part)], taken = found, taken + len(part)
+    for name, content in shards.items():
+        if content is not None and run.folder.read_table(name) is None:  # what this folder has computed stands
+            run.folder.write(run.description, name, content)
+    say(f"{folder} has the generations of {taken:,} of the {len(run.prompts):,} prompts, counting whole shards")
+
+
+def _prompts(run: Run) -> pd.DataFrame:
+    return pd.Series(run.prompts).to_frame("prompt")
+
+
+def _with_prompts(shard: pd.DataFrame, others: Mapping[Any, Any]) -> pd.DataFrame | None:
+    """Swap a shard's prompts for their row numbers, or back. Return None if some have no counterpart."""
+    if "prompt" not in shard:
+        return shard
+    return shard.assign(prompt=shard.prompt.map(others)) if shard.prompt.isin([*others]).all() else None
+
+
+def _determinants(run: dict[str, Any]) -> dict[str, Any]:
+    """Name what a generation depends on, rounding aside."""
+    model = {name: value for name, value in run["model"].items() if name not in ("libraries", "device", "tf32")}
+    settings = {name: run["settings"][name] for name in ("prompt_characters", "max_new_tokens")}
+    return {"corpus": run["corpus"]["fingerprint"], "model": model, "decoder": run["stages"]["generate"], **settings}
+
+
+def _holds_no_text(shard: pd.DataFrame) -> bool:
+    others = shard.select_dtypes(exclude=["number", "bool"]).columns
+    return {*others} <= _NAMES and not any("token" in name for name in shard.columns)

@@ -1,0 +1,83 @@
+"""What each step changes, in words."""
+
+import pandas as pd
+
+from ...report.display import Block, findings, table
+from ...report.means import in_words
+from ...report.wording import counted, listed
+from ..claims import CONDITIONS
+from .measures import agreement
+from .steps import FIGURE_1, FIGURE_2
+
+_SCRIPTS_STEPS = 100_000  # ten epochs of 10,000 prompts
+
+
+def figure_1_answer(gaps: pd.DataFrame) -> str:
+    first = gaps[gaps.cycle == 0].set_index("step")
+    if len(first) < len(FIGURE_1) or first.low.hasnans:
+        return "There are too few loops here to compare the paper’s text with its scripts."
+    if first.low["start_twice"] <= 0:
+        return "Natural is not shown to start ahead here, even by the authors’ scripts."
+    if first.low["text"] > 0:
+        return "Natural starts ahead, by the paper’s text and by its scripts."
+    return "Natural’s early lead appears only when counted as in the authors’ scripts."
+
+
+def figure_1_findings(gaps: pd.DataFrame) -> Block:
+    first = gaps[gaps.cycle == 0].set_index("step")
+    if len(first) < len(FIGURE_1):
+        return findings()
+    moves = first["mean"].diff().nlargest(2)
+    return findings(
+        f"At the first cycle, Natural minus ICL is {in_words(first.loc['text'])} by the text, and "
+        f"{in_words(first.loc['start_twice'])} by the scripts.",
+        "The steps that raise it most are "
+        + listed(f"“{FIGURE_1[step]}” ({move:+.2f})".replace("(-", "(−") for step, move in moves.items())
+        + ".",
+    )
+
+
+def seed_findings(heads: pd.DataFrame, lenses: pd.DataFrame) -> Block:
+    rows, sentences = heads[heads.step == "scripts"], []
+    for name, label in CONDITIONS.items():
+        best = rows[rows.condition == name].sort_values("mean").groupby("seed").last()["head"]
+        if len(best) > 1:
+            same = best.nunique() == 1
+            said = f"{best.iloc[0]} for every seed" if same else f"not the same for every seed: {listed(best)}"
+            sentences.append(f"In {label}, the highest head is {said}.")
+    steps = int(lenses.training_steps.max())
+    if steps < _SCRIPTS_STEPS / 2:
+        sentences.append(f"These lenses had {counted(steps, 'step')} of training, and the scripts’ have 100,000.")
+    return findings(*sentences)
+
+
+def walk_table(heads: pd.DataFrame, leaders: pd.DataFrame, tokens: pd.DataFrame) -> Block:
+    """Show a row for each step and seed."""
+    rows = []
+    for lens in agreement(heads).itertuples():
+        own = "step == @lens.step and seed == @lens.seed"
+        best, favourites = leaders.query(own + " and end == 'highest'"), tokens.query(own)
+        named = {row.condition: f"{row.head}, {row.mean:+.2f}" for row in best.itertuples()}
+        cells = {
+            "Step": FIGURE_2[lens.step] + (f", seed {lens.seed}" if lens.step == "scripts" else ""),
+            **{f"Highest in {label}": named.get(name, "–") for name, label in CONDITIONS.items()},
+            "Natural and ICL agree": f"{lens.conditions:+.2f}",
+            "Agrees with blind": f"{lens.blind:+.2f}",
+            "Mass on its first token": f"{favourites.mass.mean():.0%}",
+        }
+        rows.append({name: cell.replace("-0", "−0").replace("+nan", "–") for name, cell in cells.items()})
+    return table(pd.DataFrame(rows))
+
+
+def token_table(tokens: pd.DataFrame, shown: int = 4) -> Block:
+    """Show the tokens that most heads favour under the scripts' lens, over all seeds."""
+    rows = tokens[tokens.step == "scripts"]
+    groups = rows.groupby("token").agg(heads=("head", "size"), share=("share", "mean"), mass=("mass", "mean"))
+    groups = groups.nlargest(shown, "heads")
+    cells = {
+        "Favourite token": [repr(token) for token in groups.index],
+        "Share of heads": groups.heads / len(rows),
+        "How often those put it first": groups.share,
+        "Mass on their first token": groups.mass,
+    }
+    return table(pd.DataFrame(cells).map(lambda cell: cell if isinstance(cell, str) else f"{cell:.0%}"))
