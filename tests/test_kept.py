@@ -23,6 +23,7 @@ def open_run(tmp_path, documents):
 def first(open_run, tmp_path):
     run = open_run("first")
     run.confidence(run.pairs(run.loops()))
+    run.stage(lambda _, rows: rows, pd.DataFrame({"unit": run.prompts}), name="mine")
     keep(run, tmp_path / "kept")
     return run
 

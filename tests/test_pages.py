@@ -53,6 +53,12 @@ def test_without_an_answer_the_first_finding_serves():
     assert ("One." in front, "Two." in front) == (True, False)
 
 
+def test_an_aside_is_linked_from_the_front_page_without_its_answer():
+    page, front = pages("# Title\nIntro.", cell(show.answer("First."), tags=["aside"]))
+    assert ("First." in Page(page).text, "First." in Page(front).text) == (True, False)
+    assert "mine.html" in Page(front).links
+
+
 def test_the_front_page_takes_the_first_example_and_picture_and_five_sentences_in_section_order():
     def section(name):
         sentences = [show.headline(f"{name}{number}.") for number in range(3)]

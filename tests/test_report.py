@@ -192,7 +192,7 @@ def test_a_real_runs_plots_are_all_drawn_on_a_phone_under_distinct_titles(page, 
 def test_a_real_runs_front_page_is_short_and_no_link_is_dead(page, smoke_run):
     report = smoke_run[0] / "report"
     visit(page, report / "index.html")
-    assert len(page.inner_text("body").split()) < 480  # for thirteen sections
+    assert len(page.inner_text("body").split()) < 400
     assert dead_links(report) == []
     assert any("02_confidence.html#" in link for link in Page((report / "08_scorecard.html").read_text("utf-8")).links)
 

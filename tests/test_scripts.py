@@ -125,6 +125,13 @@ def test_lenses_that_settle_beat_a_constant_and_more_freedom_fits_better(pythia,
     assert own["loss"] < shared["loss"] < 0.95 * shared["constant_loss"]
 
 
+@pytest.mark.parametrize(("blind", "share"), [([0.1, 0.3, -0.2], 1), ([0.002, 0.006, -0.004], 0.04), ([-1, 0, 1], 0)])
+def test_a_blind_contrast_explains_by_its_size_and_not_its_order(blind, share):
+    heads = pd.DataFrame({"head": list("ABC"), "mean": [0.1, 0.3, -0.2], "blind": blind})
+    found = measures.agreement(heads.assign(step="scripts", seed=0, condition="icl"))
+    assert found.blind.item() == pytest.approx(share, abs=0.001)
+
+
 def test_the_highest_head_is_measured_on_units_that_did_not_choose_it():
     table = pd.DataFrame([(n, head) for n in range(24) for head in "AB"], columns=["pair", "head"])
     lucky = (table["head"] == "A") & (table.pair % 2 == 0)
@@ -136,8 +143,9 @@ def test_the_highest_head_is_measured_on_units_that_did_not_choose_it():
 
 
 @pytest.mark.parametrize(
-    ("text", "scripts", "said"), [(-1, 1, "only when"), (1, 1, "by the paper’s text and"), (1, 0, "is not shown")]
+    ("text", "scripts", "said"),
+    [(-1, 1, "only when"), (-0.05, 1, "cannot tell"), (1, 1, "by the paper’s text and"), (1, 0, "is not shown")],
 )
 def test_the_answer_follows_the_intervals(text, scripts, said):
     gaps = pd.DataFrame({"step": list(FIGURE_1), "cycle": 0, "low": [text, 0, 0, 0, 0, scripts]})
-    assert said in findings.figure_1_answer(gaps)
+    assert said in findings.figure_1_answer(gaps.assign(high=gaps.low + 0.1))

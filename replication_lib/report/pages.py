@@ -73,7 +73,9 @@ def _front_page(run: dict[str, Any], sections: Sequence[Section], prose: Prose) 
                 "folded": [(summary, _moved(html, section)) for summary, html in section.front_details],
             }
             for section in sections
+            if not section.aside
         ],
+        "asides": [section for section in sections if section.aside],
     }
 
 

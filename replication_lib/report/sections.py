@@ -30,6 +30,7 @@ class Section:
     about: dict[str, Any] | None = None
     parts: list[Part] = field(default_factory=list)
     # What it offers to the front page.
+    aside: bool = False  # it is listed there by its title alone
     sentences: list[str] = field(default_factory=list)
     examples: list[str] = field(default_factory=list)
     pictures: list[dict[str, Any]] = field(default_factory=list)
@@ -40,6 +41,7 @@ def read_section(name: str, notebook: NotebookNode) -> Section:
     section, found = Section(name), []
     for cell in _cells_reached(notebook):
         tags = set(cell.get("metadata", {}).get("tags", []))
+        section.aside |= "aside" in tags
         if cell.cell_type == "markdown":
             _add_markdown(section, cell.source)
         # The front page lists the settings, without the folder's path that the parameters hold.

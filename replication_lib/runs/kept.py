@@ -11,6 +11,7 @@ from ..checkpoints import write_whole
 from ..decoding.generation import loops_table
 from ..errors import InputError, first_line
 from ..progress import say
+from .description import STAGE_VERSIONS
 from .run import Run
 from .shards import cut
 from .tables import from_bytes, to_bytes
@@ -38,7 +39,8 @@ def keep(run: Run, folder: Path) -> None:
     write_whole(folder / _DESCRIPTION, json.dumps(run.description | {"settings": settings}, indent=2).encode() + b"\n")
     write_whole(folder / _GENERATIONS, table.to_csv(index=False).encode())
     for path in run.folder.path.glob("shards/*/*.parquet"):
-        if path.stat().st_size <= _LARGEST_SHARD:
+        # Nothing tells what a user's own stage holds.
+        if path.parent.name in STAGE_VERSIONS and path.stat().st_size <= _LARGEST_SHARD:
             shard = _with_prompts(from_bytes(path.read_bytes()), rows)
             if shard is not None and _holds_no_text(shard):
                 write_whole(folder / path.relative_to(run.folder.path), to_bytes(shard))

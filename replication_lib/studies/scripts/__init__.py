@@ -32,7 +32,7 @@ STUDY = Study(
         "smoke": {"script_pairs": 3, "script_prompts": 12, "script_seeds": 2},
         "paper": {"script_pairs": 200, "script_prompts": 10_000, "script_epochs": 10},
     },
-    reads=("cycles", "lens_prompts", "lens_positions"),
+    reads=("cycles", "lens_prompts"),
     stages="ScriptStages",
     versions={"script_confidence": 1, "script_lens": 1, "script_contrast": 1},
     documents=lambda settings: settings.prompts + settings.script_prompts,

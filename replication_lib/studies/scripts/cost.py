@@ -15,9 +15,9 @@ def cost(timing: Timing) -> Cost:
     passes = timing.passes((5 + 2 * walk) * text + (1 + walk) * tokens, 3 * text)
     step = config.d_model**2 * (2 * _PROMPT_TOKENS * config.n_heads * rates.product + 2 * rates.exponential)
     training = settings.script_seeds * stages.training_steps * step
-    training += walk * _WALKED_LENSES * min(600, len(stages.prompts) / 4) * 10 * step
+    training += walk * _WALKED_LENSES * stages.batches * 10 * step
     rows = 2 * pairs * stages.cycles * layers * config.n_heads * (settings.script_seeds + walk * _WALKED_READINGS)
     reading = rows * config.d_vocab * (2 * config.d_head * rates.product + 2 * rates.exponential)
     lenses = 4 * layers * config.d_model**2 * (settings.script_seeds + walk * _WALKED_LENSES)
     own = Cost(layers * training + reading, 4 * tokens * (layers + 3) * config.d_model + 200 * rows, lenses + 40 * rows)
-    return in_turn(passes, own, *([lens_cost(timing, timing.run.heads.lens_kinds[0])] if walk else []))
+    return in_turn(passes, own, *([lens_cost(timing, "prompt")] if walk else []))

@@ -3,7 +3,9 @@
 import pandas as pd
 import plotly.graph_objects as go
 
+from ...heads.names import locate
 from ...report.means import plot_means
+from ...report.wording import listed
 from ..claims import CONDITIONS
 from .steps import FIGURE_1, FIGURE_2
 
@@ -31,14 +33,14 @@ def gaps_figure(gaps: pd.DataFrame, source: str) -> go.Figure:
     )
 
 
-def walk_figure(leaders: pd.DataFrame, source: str) -> go.Figure:
+def walk_figure(leaders: pd.DataFrame, heads: pd.DataFrame, source: str) -> go.Figure:
     rows = leaders[leaders.seed == 0]
     return plot_means(
         rows.assign(step=rows.step.map(FIGURE_2), end="The " + rows.end + " head"),
         "step",
         "Figure 2: the most extreme heads, after each step",
-        f"{source}. Each row keeps the changes above it. A head is picked on one half of the pairs and measured on "
-        f"the other {max(rows.n, default=0):,}.",
+        f"{source}. {_scope(heads)} Each row keeps the changes above it. "
+        f"A head is picked on one half of the pairs, and measured on the other {max(rows.n, default=0):,}.",
         series="condition",
         panels="end",
         label="Contrast",
@@ -54,9 +56,15 @@ def seeds_figure(heads: pd.DataFrame, source: str) -> go.Figure:
         rows.assign(seed="seed " + rows.seed.astype(str), condition=rows.condition.map(CONDITIONS)),
         "head",
         SEEDS_TITLE,
-        f"{source}. n = {rows.n.max():,} pairs. Every head that is among the top {_SHOWN_HEADS} for some seed.",
+        f"{source}. n = {rows.n.max():,} pairs. {_scope(heads)} "
+        f"Shown: every head that is among the top {_SHOWN_HEADS} for some seed.",
         series="seed",
         panels="condition",
         label="Contrast",
         same_scale=True,
     )
+
+
+def _scope(heads: pd.DataFrame) -> str:
+    layers = sorted({locate(head)[0] for head in heads["head"]})
+    return f"Heads of layer{'s' * (len(layers) > 1)} {listed(map(str, layers))}, over cycles 2 to 7."

@@ -9,8 +9,6 @@ from ..claims import CONDITIONS
 from .measures import agreement
 from .steps import FIGURE_1, FIGURE_2
 
-_SCRIPTS_STEPS = 100_000  # ten epochs of 10,000 prompts
-
 
 def figure_1_answer(gaps: pd.DataFrame) -> str:
     first = gaps[gaps.cycle == 0].set_index("step")
@@ -20,6 +18,8 @@ def figure_1_answer(gaps: pd.DataFrame) -> str:
         return "Natural is not shown to start ahead here, even by the authors’ scripts."
     if first.low["text"] > 0:
         return "Natural starts ahead, by the paper’s text and by its scripts."
+    if first.high["text"] >= 0:
+        return "Natural starts ahead by the authors’ scripts; by the paper’s text, we cannot tell who does."
     return "Natural’s early lead appears only when counted as in the authors’ scripts."
 
 
@@ -45,9 +45,14 @@ def seed_findings(heads: pd.DataFrame, lenses: pd.DataFrame) -> Block:
             same = best.nunique() == 1
             said = f"{best.iloc[0]} for every seed" if same else f"not the same for every seed: {listed(best)}"
             sentences.append(f"In {label}, the highest head is {said}.")
-    steps = int(lenses.training_steps.max())
-    if steps < _SCRIPTS_STEPS / 2:
-        sentences.append(f"These lenses had {counted(steps, 'step')} of training, and the scripts’ have 100,000.")
+    own = lenses[lenses.step == "scripts"]
+    loss, constant = own.loss.mean(), own.constant_loss.mean()
+    sentences.append(
+        f"These lenses had {counted(int(own.training_steps.max()), 'step')} of training; the scripts take 100,000. "
+        f"Their loss is {loss:.3f}, and a lens that ignores the head can reach {constant:.3f}."
+        + " So they fit worse than no head at all, and their differences may be the noise of training."
+        * bool(loss >= constant)
+    )
     return findings(*sentences)
 
 
@@ -61,9 +66,9 @@ def walk_table(heads: pd.DataFrame, leaders: pd.DataFrame, tokens: pd.DataFrame)
         cells = {
             "Step": FIGURE_2[lens.step] + (f", seed {lens.seed}" if lens.step == "scripts" else ""),
             **{f"Highest in {label}": named.get(name, "–") for name, label in CONDITIONS.items()},
-            "Natural and ICL agree": f"{lens.conditions:+.2f}",
-            "Agrees with blind": f"{lens.blind:+.2f}",
-            "Mass on its first token": f"{favourites.mass.mean():.0%}",
+            "Natural’s correlation with ICL": f"{lens.conditions:+.2f}",
+            "Share that is blind": f"{lens.blind:.0%}".replace("nan%", "–"),
+            "Probability of its top token": f"{favourites.mass.mean():.0%}",
         }
         rows.append({name: cell.replace("-0", "−0").replace("+nan", "–") for name, cell in cells.items()})
     return table(pd.DataFrame(rows))
@@ -78,6 +83,6 @@ def token_table(tokens: pd.DataFrame, shown: int = 4) -> Block:
         "Favourite token": [repr(token) for token in groups.index],
         "Share of heads": groups.heads / len(rows),
         "How often those put it first": groups.share,
-        "Mass on their first token": groups.mass,
+        "Probability of their top token": groups.mass,
     }
     return table(pd.DataFrame(cells).map(lambda cell: cell if isinstance(cell, str) else f"{cell:.0%}"))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import pandas as pd
 
 from ...heads.readings import COMPARED
@@ -73,11 +74,15 @@ def favourite_tokens(contrast: pd.DataFrame, decode: Callable[[list[int]], str])
 
 
 def agreement(heads: pd.DataFrame) -> pd.DataFrame:
-    """Correlate the heads' mean contrasts under each lens: Natural's with ICL's, and each with its blind one."""
+    """Under each lens, correlate the heads' contrast in both `conditions`, and say how much of it is `blind`.
+
+    That is the share of the heads' squared contrast which goes when each one's blind contrast is subtracted.
+    """
     rows = []
     for key, found in heads.groupby(_LENS, sort=False):
         both = found.pivot(index="head", columns="condition", values="mean").reindex(columns=COMPARED)
-        rows.append((*key, both.corr().iloc[0, 1], found[["mean", "blind"]].corr().iloc[0, 1]))
+        left = ((found["mean"] - found.blind) ** 2).sum(skipna=False)
+        rows.append((*key, both.corr().iloc[0, 1], np.maximum(0, 1 - left / (found["mean"] ** 2).sum())))
     return pd.DataFrame(rows, columns=[*_LENS, "conditions", "blind"])
 
 

@@ -58,6 +58,11 @@ class ScriptStages:
     def training_steps(self) -> int:
         return len(self.prompts) * self._settings.script_epochs
 
+    @property
+    def batches(self) -> int:
+        """How long the lenses between ours and the scripts' are trained."""
+        return min(_MOST_STEPS, 10 + len(self.prompts) // 4)
+
     def sample(self, pairs: pd.DataFrame, loops: pd.DataFrame) -> pd.DataFrame:
         return with_texts(pairs, loops).head(self._settings.script_pairs)
 
@@ -80,7 +85,7 @@ class ScriptStages:
         run, walk = self._run, self._settings.script_walk
         if run.hooked:
             raise InputError("A run's lens belongs to the untouched model. Remove the hooks, or leave ablate().")
-        ours = run.heads.lens(run.heads.lens_kinds[0]) if walk else None
+        ours = run.heads.lens("prompt") if walk else None
         maps = {
             key: {layer: (one["weight"], one["bias"]) for layer, one in lens.items()}
             for key, lens in self._lenses.items()
@@ -169,7 +174,7 @@ class ScriptStages:
         model, seed = self._run.model, (self._settings.seed + number) % 2**64
         parts, lengths = pieces(step != "hidden_loss")
         z, targets = (torch.cat([part[name] for part in parts]).to(model.device) for name in (str(layer), "targets"))
-        rows, steps = lenses.Rows(z, targets, lengths), min(_MOST_STEPS, 10 + len(lengths) // 4)
+        rows, steps = lenses.Rows(z, targets, lengths), self.batches
         if step in ("hidden_loss", "every_token"):
             return lenses.as_lens(model, rows, *lenses.train_head_maps(rows, steps, seed))
         processed = lenses.processed_layer(model, layer)

@@ -58,7 +58,7 @@ def _neurons(trial: NeuronTrial | None) -> str:
     return (
         f"Gradients picked {counted(len(trial.names), 'neuron')} for serving this loop more than wanted copying, "
         f"led by {listed(trial.names[:_NAMED])}. Without them, the third copy’s probability goes from "
-        f"{trial.before:.2f} to {trial.after:.2f} ({trial.after_random:.2f} without random ones), and that of copying "
-        f"a name or a line of code from {trial.wanted_before:.2f} to {trial.wanted_after:.2f}. They were picked on "
-        "this text, and may do little for another."
+        f"{trial.before:.2f} to {trial.after:.2f} (for as many random neurons, to {trial.after_random:.2f}), "
+        f"and that of copying a name or a line of code from {trial.wanted_before:.2f} to {trial.wanted_after:.2f}. "
+        "They were picked on this text, and may do little for another."
     )
