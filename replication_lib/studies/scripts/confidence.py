@@ -10,6 +10,7 @@ from torch import Tensor
 from ...loops.pairs import measured_cycles
 from ...models.memory import halving
 from ...models.model import Model
+from ...progress import progress
 from .steps import FIGURE_1, taken
 from .texts import from_onset, icl_text, last_period
 
@@ -38,7 +39,11 @@ def stepwise_confidence(model: Model, pairs: pd.DataFrame, cycles: int, new_toke
     # A text's last position has no next token. Only steps that ignore that token reach it.
     sequences = [[*text, 0][: needed[text] + 1] for text in texts]
     passes = model.next_token_measures(sequences, list(needed.values()), _measures) if texts else ()
-    measured = {texts[index]: values for index, values in passes}
+    measured = {}
+    with progress("Reading Figure 1", len(texts)) as advance:
+        for index, values in passes:
+            measured[texts[index]] = values
+            advance(1)
     rows = []
     for pair, (step, condition, cycle, text, positions) in found:
         own, highest, entropy = measured[text][positions].mean(0).tolist()
