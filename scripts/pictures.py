@@ -14,6 +14,7 @@ from replication_lib.studies.heads import contrast_figures as contrast
 from replication_lib.studies.heads import figures as heads
 from replication_lib.studies.loops import figures as loops
 from replication_lib.studies.remedies import figures as contest
+from replication_lib.studies.scripts import figures as scripts
 from replication_lib.studies.synthetic import figures as synthetic
 from replication_lib.studies.top_p import figures as sweep
 from replication_lib.studies.toy import figures as toy
@@ -38,7 +39,7 @@ class StoredTables:
         return (self.folder / f"{table}.csv").exists()
 
     def read(self, table: str) -> pd.DataFrame:
-        blank = {"heads": "", "detail": ""}
+        blank = {"heads": "", "detail": "", "token": ""}
         return pd.read_csv(self.folder / f"{table}.csv", dtype=dict.fromkeys(blank, "str")).fillna(blank)
 
 
@@ -69,6 +70,12 @@ PICTURES: dict[str, tuple[str, Callable[..., go.Figure]]] = {
     ),
     "contrast_conditions": ("head_ranking", lambda run, ranking: contrast.conditions_figure(ranking, run.source)),
     "lens_quality": ("lens_quality", lambda run, quality: heads.quality_figure(quality, "prompt", run.source)),
+    "script_ends": ("script_curves", lambda run, curves: scripts.ends_figure(curves, run.source)),
+    "script_walk": (
+        "script_leaders script_heads",
+        lambda run, leaders, heads: scripts.walk_figure(leaders, heads, run.source),
+    ),
+    "script_seeds": ("script_heads", lambda run, heads: scripts.seeds_figure(heads, run.source)),
     "effects": ("head_effect_means", lambda run, effects: interventions.effects_figure(effects, run.source)),
     "removal": (
         "removal_curves",
@@ -126,6 +133,6 @@ PICTURES: dict[str, tuple[str, Callable[..., go.Figure]]] = {
 _QUOTED = (
     "confidence_growth head_ranking_document attention_scores head_effect_leaders dissociation dissociation_by_overlap "
     "contrast_agreement top_p_overall remedy_human_scores named_head_effect_means toy_outcomes interaction "
-    "confidence_differences_by_overlap"
+    "confidence_differences_by_overlap script_gaps script_tokens script_lenses"
 )
 TABLES = sorted({name for names in [_QUOTED, *(needed for needed, _ in PICTURES.values())] for name in names.split()})

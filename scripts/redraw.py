@@ -19,16 +19,18 @@ from replication_lib.studies.scorecard.declared import run_evidence
 FIGURES = Path(__file__).parents[1] / "figures"
 
 
-def take_tables(run_folder: Path, name: str | None, why: bool = False) -> None:
+def take_tables(run_folder: Path, name: str | None, why: bool = False, only: str = "") -> None:
     """Replace a folder here with the run's aggregate tables. Its others hold the corpus's text, and are left."""
     (run,) = labelled_runs([run_folder])
-    corpora = {StoredTables(path.parent).description["corpus"]["fingerprint"] for path in FIGURES.glob("*/run.json")}
-    if corpora - {run.description["corpus"]["fingerprint"]}:
+    published = [StoredTables(path.parent) for path in FIGURES.glob("*/scorecard_evidence.csv")]
+    corpora = {stored.description["corpus"]["fingerprint"] for stored in published}
+    if only != "toy_outcomes" and corpora - {run.description["corpus"]["fingerprint"]}:  # that one has no picture
         raise SystemExit(f"{run_folder} is not a run on the Pile sample, which every caption here names.")
-    tables = {table: run.table(table) for table in (WHY_TABLES if why else TABLES)}
+    tables = {table: run.table(table) for table in (WHY_TABLES if why else TABLES) if table.startswith(only)}
     if not why:
-        tables["scorecard_evidence"] = run_evidence(run)
-        if (pairs := run.table("pairs")) is not None:
+        # The toys' side runs depart from the post's method, so they are no evidence on its claims.
+        tables["scorecard_evidence"] = None if only.startswith("toy") else run_evidence(run)
+        if not only and (pairs := run.table("pairs")) is not None:
             tables["lengths"] = pairs[["period", "onset"]].assign(unit=pd.factorize(pairs.unit)[0])
     settings = run.description["settings"]
     settings["corpus"] = PurePath(settings["corpus"]).name
@@ -52,7 +54,8 @@ def redraw() -> None:
         _write(figure, FOLDER / f"{name}.png")
     WHY.write_text(why_page(), encoding="utf-8")
     PAGE.write_text(scorecard_page(), encoding="utf-8")
-    RESULTS.write_text(results_page(), encoding="utf-8")
+    for page in RESULTS:
+        page.write_text(results_page(page), encoding="utf-8")
 
 
 def _write(figure: go.Figure, path: Path) -> None:
@@ -64,7 +67,8 @@ if __name__ == "__main__":
     parser.add_argument("--run", type=Path, metavar="DIR", help="a finished run on the Pile sample")
     parser.add_argument("--name", help="the folder for its tables; by default, its model's name")
     parser.add_argument("--why", action="store_true", help="take only the tables behind docs/why.md")
+    parser.add_argument("--only", default="", metavar="PREFIX", help="take only the tables whose names begin so")
     options = parser.parse_args()
     if options.run:
-        take_tables(options.run, options.name, options.why)
+        take_tables(options.run, options.name, options.why, options.only)
     redraw()

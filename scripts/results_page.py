@@ -1,4 +1,4 @@
-"""Fill the tables of docs/results.md. Each stands between `<!-- KIND of FOLDER,… -->` and `<!-- end -->`."""
+"""Fill the tables of the pages of results. Each stands between `<!-- KIND of FOLDER,… -->` and `<!-- end -->`."""
 
 import re
 from collections.abc import Callable
@@ -7,7 +7,8 @@ from typing import Any
 
 import pandas as pd
 from pictures import StoredTables
-from scorecard_page import markdown_table
+from scorecard_page import claims_table, markdown_table
+from script_tables import favourites_table, named_by_seed, steps_table
 
 from replication_lib.heads.readings import COMPARED
 from replication_lib.report.theme import CONDITION_STYLES
@@ -16,59 +17,67 @@ from replication_lib.studies.ablation.measures import dissociation_verdict
 from replication_lib.studies.heads.findings import named_table
 from replication_lib.studies.heads.measures import ranked
 from replication_lib.studies.remedies.findings import unbeaten_table
+from replication_lib.studies.scripts.findings import walk_table
 from replication_lib.studies.toy.findings import outcomes_table
 
 FIGURES = Path(__file__).parents[1] / "figures"
-RESULTS = FIGURES.parent / "docs" / "results.md"
+RESULTS = [
+    FIGURES.parent / "docs" / f"{name}.md"
+    for name in ("results", "paper-results", "scripts", "data-results", "remedies")
+]
 _PLACE = re.compile(r"(<!-- (\w+) of (\S+) -->\n).*?(?=<!-- end -->)", re.DOTALL)
 _LABELS = {condition: CONDITION_STYLES[condition].label for condition in COMPARED}
 _WIDEST = 6  # more values of p than this would not fit across the page
 
 
-def results_page() -> str:
+def results_page(page: Path) -> str:
     def filled(place: re.Match[str]) -> str:
+        if place[2] == "claims":
+            return f"{place[1]}\n{markdown_table(claims_table(place[3]))}\n\n"
         runs = [StoredTables(FIGURES / name) for name in place[3].split(",")]
         tables = [_TABLES[place[2]](run) for run in runs]
-        if len(runs) > 1:
-            names = [run.folder.name for run in runs]
+        if place[2] == "onsets":  # these rows name themselves
+            tables = [pd.concat(tables)]
+        elif len(runs) > 1:
+            names = [run.folder.name.removesuffix("-scripts") for run in runs]
             tables = [pd.concat(tables, keys=names, names=["Model"]).reset_index("Model").fillna("–")]
         return f"{place[1]}\n{markdown_table(tables[0])}\n\n"
 
-    return _PLACE.sub(filled, RESULTS.read_text(encoding="utf-8"))
+    return _PLACE.sub(filled, page.read_text(encoding="utf-8"))
 
 
 def _rates(run: StoredTables) -> pd.DataFrame:
-    rows = [
-        {"Prompts": f"{label}, {shares.n[0]:,}"} | {f"`{row.measure}`": share(row) for row in shares.itertuples()}
-        for label, shares in zip(_LABELS.values(), map(run.read, ["outcome_shares", "icl_shares"]), strict=True)
-    ]
-    return pd.DataFrame(rows).dropna(axis=1)
+    natural, icl = (run.read(name).set_index("measure") for name in ("outcome_shares", "icl_shares"))
+    cells = {
+        "Prompts": f"{natural.n.iloc[0]:,}",
+        "End in a loop": share(natural.loc["sustained"]),
+        "End in any repeat, or just end": share(natural.loc["not_no_cycle"]),
+        "ICL prompts that keep their unit": share(icl.loc["same_cycle"]),
+    }
+    return pd.DataFrame([cells])
 
 
 def _gaps(run: StoredTables) -> pd.DataFrame:
     gaps = run.read("confidence_differences").query("measure == 'probability' and condition == 'icl'")
     cells = _estimates(gaps[gaps.step.isin([0, 1, 2, 7])], "alignment", "step", "+.3f")
-    named = {"cycle": "By the paper’s cycles", "copies_in_context": "At equal copies"}
+    named = {"cycle": "ICL has seen one more, as in the paper", "copies_in_context": "ICL has seen as many"}
     return (
         cells.rename(columns=named)
         .fillna("ICL has no such step")
         .rename(index=str)
-        .reset_index(names="Cycle, or copies")
+        .reset_index(names="Copies that Natural has seen")
     )
 
 
 def _overview(run: StoredTables) -> pd.DataFrame:
-    (cycles,) = run.read("outcome_shares").query("measure == 'cycle'").itertuples()
-    (kept,) = run.read("icl_shares").query("measure == 'same_cycle'").itertuples()
     gaps = run.read("confidence_differences").query("measure == 'probability'")
     points = {
-        "Gap at the paper’s cycle 0": ("cycle", 0, "icl"),
-        "Gap at one copy each": ("copies_in_context", 1, "icl"),
-        "The same, after unrelated text": ("copies_in_context", 1, "icl_prefixed"),
+        "Natural has seen no copy, and ICL one": ("cycle", 0, "icl"),
+        "Each has seen one": ("copies_in_context", 1, "icl"),
+        "The same, with unrelated text before ICL": ("copies_in_context", 1, "icl_prefixed"),
     }
     rows = {(row.alignment, row.step, row.condition): row for row in gaps.itertuples()}
-    shares = {"Ends in a cycle": share(cycles), "ICL keeps it": share(kept)}
-    return pd.DataFrame([shares | {name: mean_of(rows[point], "+.2f") for name, point in points.items()}])
+    return pd.DataFrame([{name: mean_of(rows[point], "+.2f") for name, point in points.items()}])
 
 
 def _overlap(run: StoredTables) -> pd.DataFrame:
@@ -79,7 +88,7 @@ def _overlap(run: StoredTables) -> pd.DataFrame:
 
 
 def _heads(run: StoredTables) -> pd.DataFrame:
-    rankings = {"contrast": "head_ranking", "contrast under the document lens": "head_ranking_document"}
+    rankings = {"contrast": "head_ranking", "contrast, under a lens trained inside documents": "head_ranking_document"}
     leaders = {measure: _in_order(run.read(name)) for measure, name in rankings.items() if run.has(name)}
     if run.has("head_effect_leaders"):
         effects = run.read("head_effect_leaders").rename(columns={"heads": "head"})
@@ -101,10 +110,10 @@ def _dissociation(run: StoredTables) -> pd.DataFrame:
     tests = run.read("dissociation").query("against == 'other'")
     leads = {f"In {_LABELS[row.condition]}": mean_of(row, "+.2f") for row in tests.itertuples()}
     sizes = {"Held-out pairs": str(tests.n.min()), "Heads a set": str(len(tests.heads.iloc[0].split()))}
-    cells = sizes | leads | {"Verdict": dissociation_verdict(tests), "Interaction": "–"}
+    cells = sizes | leads | {"A double dissociation is": dissociation_verdict(tests), "The two cells’ sum": "not stored"}
     if run.has("interaction"):
         (row,) = run.read("interaction").itertuples()
-        cells["Interaction"] = mean_of(row, "+.2f")
+        cells["The two cells’ sum"] = mean_of(row, "+.2f")
     return pd.DataFrame([cells])
 
 
@@ -116,13 +125,26 @@ def _surfaces(run: StoredTables) -> pd.DataFrame:
     rows = [
         {"Share that repeats; ROUGE-L": f"{label}, cycle {step}"}
         | {
-            f"p = {p:g}": f"{repeats:.0%}; {means['rouge_l', step, name, p]:.2f}"
+            f"top-p {p:g}": f"{repeats:.0%}; {means['rouge_l', step, name, p]:.2f}"
             for p, repeats in means.xs(("repeats", step, name)).items()
         }
         for step in (surfaces.step.min(), surfaces.step.max())
         for name, label in _LABELS.items()
     ]
     return pd.DataFrame(rows)
+
+
+def _onsets(run: StoredTables) -> pd.DataFrame:
+    outcomes = run.read("toy_outcomes").astype({"onset": "Int64"})
+    onsets = outcomes_table(outcomes).frame
+    assert onsets is not None
+    setting = {
+        "Positions": {"distance": "a bias for each distance", "learned": "learned"}[run.settings["toy_positions"]],
+        "Corpus": "built-in" if run.settings["corpus"] == "builtin" else "the Pile sample",
+    }
+    rows = onsets.set_index("Condition").loc[["kept/kept", "uniform/observed"]].reset_index()
+    shown = ["Condition", "Onset (steps)", "Induction, at the last step", "Previous token, at the last step"]
+    return rows.assign(**setting)[[*setting, *shown]]
 
 
 def _in_order(ranking: pd.DataFrame) -> pd.DataFrame:
@@ -144,5 +166,10 @@ _TABLES: dict[str, Callable[[StoredTables], Any]] = {
     "dissociation": _dissociation,
     "surfaces": _surfaces,
     "remedies": lambda run: unbeaten_table(run.read("remedy_scores"), run.read("remedy_standings")).frame,
+    "steps": steps_table,
+    "walk": lambda run: walk_table(*map(run.read, ["script_heads", "script_leaders", "script_tokens"])).frame,
+    "favourites": favourites_table,
+    "named_by_seed": named_by_seed,
+    "onsets": _onsets,
     "toys": lambda run: outcomes_table(run.read("toy_outcomes").astype({"onset": "Int64"})).frame,
 }

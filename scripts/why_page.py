@@ -7,10 +7,11 @@ from typing import Any
 
 import pandas as pd
 import plotly.graph_objects as go
-from pictures import PILE, StoredTables
+from pictures import StoredTables
 from scorecard_page import markdown_table
 
 import replication_lib as rl
+from replication_lib.report.wording import listed
 
 FOLDER = Path(__file__).parents[1] / "figures" / "why"
 WHY = FOLDER.parents[1] / "docs" / "why.md"
@@ -49,12 +50,17 @@ def why_pictures() -> dict[str, go.Figure]:
             "layer",
             "part",
             "Giving ICL one output of Natural’s",
-            "Rise",
+            "Rise in probability",
         ),
         "mlps": (mlps, "layer", "condition", "Switching off each MLP after the first", "Fall in log-odds"),
     }
+
+    def caption(means: pd.DataFrame) -> str:
+        sizes = means.groupby("model", sort=False).n.max()
+        return f"Prompts from a sample of the Pile. n = up to {listed(map(str, sizes))} texts, from the top panel down."
+
     return {
-        name: rl.plot_means(means, across, title, f"Prompts from {PILE}.", series=series, panels="model", label=label)
+        name: rl.plot_means(means, across, title, caption(means), series=series, panels="model", label=label)
         for name, (means, across, series, title, label) in drawn.items()
     }
 
@@ -65,14 +71,21 @@ def _words(table: pd.DataFrame, style: str = "+.2f", **where: Any) -> str:
 
 
 def _entry(run: StoredTables) -> dict[str, str]:
-    forecasts, heads = run.read("entry_forecasts").query("matched == 2"), run.read("entry_heads")
+    forecasts = run.read("entry_forecasts").query("matched == 2")
     return {
-        "Held-out entries, among repeats": f"{forecasts.entries.iloc[0]:,} of {forecasts.chances.iloc[0]:,}",
-        "Score from the text alone": _words(forecasts, ".2f", sees="text"),
+        "Repeats that became the loop": f"{forecasts.entries.iloc[0]:,} of {forecasts.chances.iloc[0]:,}",
+        "Score of a guess from the text alone": _words(forecasts, ".2f", sees="text"),
         "Gain from looking inside the model": _words(forecasts, "+.3f", sees="gain"),
-        "Strongest head at the entry, and its effect": f"{heads['head'][0]}: {rl.in_words(heads.loc[0], '.2f')}",
-        "Attribution’s estimate of that": f"{heads.estimate[0]:.2f}",
-        "Heads switched off": str(len(heads)),
+    }
+
+
+def _openers(run: StoredTables) -> dict[str, str]:
+    heads = run.read("entry_heads")
+    return {
+        "Heads tried": str(len(heads)),
+        "The strongest": heads["head"][0],
+        "Its effect": rl.in_words(heads.loc[0], ".2f"),
+        "Attribution’s estimate of that effect": f"{heads.estimate[0]:.2f}".replace("-", "−"),
     }
 
 
@@ -88,29 +101,32 @@ def _attention(run: StoredTables) -> dict[str, str]:
         "prompt": "The rest of the prompt",
     }
     return {label: f"{means.attention[name]:.0%} ({means.text[name]:.0%})" for name, label in targets.items()} | {
-        "Punctuation’s excess in Natural": _words(excess, "+.1%", of="natural"),
-        "The same, minus ICL’s": _words(excess, "+.1%", of="difference"),
+        "Of what is left, punctuation’s attention minus its share": _words(excess, "+.1%", of="natural"),
+        "That figure in Natural, minus ICL’s": _words(excess, "+.1%", of="difference"),
     }
 
 
 def _path(run: StoredTables) -> dict[str, str]:
     falls = run.read("path_falls")
     labels = {
-        "uncut": "Its attention on what followed before",
-        "keys": "Fall, with the path to its keys cut",
-        "control": "Fall, with a random head’s path cut",
+        "uncut": "The induction head’s attention on what followed before",
+        "keys": "How much of it is lost with the path cut",
+        "control": "The same, with a random head’s path cut",
     }
     return {
         "Previous-token head → induction head": f"{falls.sender[0]} → {falls.receiver[0]}",
         **{label: _words(falls, ".2f", measure="attention", cut=cut) for cut, label in labels.items()},
-        "Fall in the third copy’s log-odds": _words(falls, measure="log_odds", cut="keys"),
+        "The cut’s effect on the third copy": _words(falls, measure="log_odds", cut="keys"),
     }
 
 
 def _patching(run: StoredTables) -> dict[str, str]:
     tests = run.read("patch_tests")
     labels = {"into_icl": "Rise in ICL, given Natural’s", "into_natural": "Fall in Natural, given ICL’s"}
-    found = {"Natural minus ICL, in probability": _words(tests, "+.3f", of="gap"), "Strongest output": tests.carrier[0]}
+    found = {
+        "Natural minus ICL, in probability": _words(tests, "+.3f", of="gap"),
+        "The output that moves most of it": re.sub(r"L(\d+)ATTN", r"layer \1’s attention", tests.carrier[0]),
+    }
     return found | {label: _words(tests, "+.3f", of=name) for name, label in labels.items()}
 
 
@@ -119,45 +135,53 @@ def _rankings(run: StoredTables) -> dict[str, str]:
     smaller = effects.change.groupby(effects.change.str.partition(" ")[2], sort=False).first()
     for ranking, change in smaller.items():
         found["Neurons in a set"] = change.split()[0]
-        found[f"{ranking}: loops, minus random neurons"] = _words(
+        found[f"Ranked {ranking}: effect on loops, beyond random neurons’"] = _words(
             effects, change=change, condition="natural", of="lead"
         )
-        found[f"{ranking}: wanted copies"] = _words(effects, change=change, condition="wanted", of="chosen")
+        found[f"Ranked {ranking}: effect on wanted copies"] = _words(
+            effects, change=change, condition="wanted", of="chosen"
+        )
     return found
 
 
-def _dissociation(run: StoredTables) -> dict[str, str]:
-    tasks = {"natural": "Natural", "icl": "ICL", "wanted": "wanted copies"}
-    tests, labels = run.read("neuron_dissociation"), {"own": "own set", "lead": "own minus the other"}
-    return {
-        f"{row.test}: in {tasks[row.condition]}, {labels[row.of]}": rl.in_words(row)
-        for _, row in tests.query("of != 'other'").iterrows()
-    }
+def _dissociation(run: StoredTables, test: str, tasks: dict[str, str]) -> dict[str, str]:
+    rows, found = run.read("neuron_dissociation").query("test == @test"), {}
+    for (task, label), other in zip(tasks.items(), reversed(tasks.values()), strict=True):
+        found[f"Effect on {label}, of the neurons picked for {label}"] = _words(rows, condition=task, of="own")
+        found[f"Effect on {label}, of those picked for {other}"] = _words(rows, condition=task, of="other")
+        found[f"Effect on {label}: the first minus the second"] = _words(rows, condition=task, of="lead")
+    ruled = rows.query("of != 'other'")
+    verdict = "yes" if (ruled.low > 0).all() else "no" if (ruled.high < 0).any() else "not shown"
+    return {"**A double dissociation?**": f"**{verdict}**"} | found
 
 
 def _cure(run: StoredTables) -> dict[str, str]:
     written, effects, contest = (run.read(f"neuron_{name}") for name in ("decoding", "effect_means", "contest"))
     best, control = written.change[written.best].iloc[0], written.change.iloc[-1]
     return {
-        "Best set": best,
+        "The best set of neurons": best.replace(" ", ", ranked ", 1),
         "Prompts that still loop": _words(written, ".0%", change=best, measure="loops"),
         "With random neurons": _words(written, ".0%", change=control, measure="loops"),
-        "Spared, beyond random neurons": _words(written, "+.0%", measure="spared"),
+        "Prompts freed, beyond what random neurons free": _words(written, "+.0%", measure="spared"),
         "Added loss on human text, in nats": _words(effects, change=best, condition="human"),
-        "On its repeated phrases": _words(effects, change=best, condition="repeats"),
-        "Contest: loops prevented": _words(contest, ".0%", entrant=True, measure="prevented"),
-        "Contest: wanted copies right": _words(contest, ".0%", entrant=True, measure="copied"),
+        "The same, on that text’s repeated phrases": _words(effects, change=best, condition="repeats"),
+        "In the contest: exact loops prevented": _words(contest, ".0%", entrant=True, measure="prevented"),
+        "In the contest: wanted copies right": _words(contest, ".0%", entrant=True, measure="copied"),
         "The same, with no remedy": _words(contest, ".0%", setting="no remedy", measure="copied"),
-        "Contest: place": f"{contest.place[contest.entrant].iloc[0]} of {contest.place.max()}",
+        "Place in the contest": f"{contest.place[contest.entrant].iloc[0]} of {contest.place.max()}",
     }
 
 
 _TABLES: dict[str, Callable[[StoredTables], dict[str, str]]] = {
     "entry": _entry,
+    "openers": _openers,
     "attention": _attention,
     "path": _path,
     "patching": _patching,
     "rankings": _rankings,
-    "dissociation": _dissociation,
+    "conditions": lambda run: _dissociation(run, "Natural against ICL", {"natural": "Natural", "icl": "ICL"}),
+    "copies": lambda run: _dissociation(
+        run, "loops against wanted copies", {"natural": "loops", "wanted": "wanted copies"}
+    ),
     "cure": _cure,
 }

@@ -26,7 +26,8 @@ def test_the_published_scorecard_and_results_follow_from_the_published_tables(mo
 
     assert WHY.read_text(encoding="utf-8") == why_page()
     assert PAGE.read_text(encoding="utf-8") == scorecard_page()
-    assert RESULTS.read_text(encoding="utf-8") == results_page()
+    for page in RESULTS:
+        assert page.read_text(encoding="utf-8") == results_page(page)
 
 
 def test_every_link_leads_to_a_file_and_a_heading():

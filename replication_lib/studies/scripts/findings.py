@@ -20,7 +20,7 @@ def figure_1_answer(gaps: pd.DataFrame) -> str:
         return "Natural starts ahead, by the paper’s text and by its scripts."
     if first.high["text"] >= 0:
         return "Natural starts ahead by the authors’ scripts; by the paper’s text, we cannot tell who does."
-    return "Natural’s early lead appears only when counted as in the authors’ scripts."
+    return "Counted as the paper’s text says, the model is at first surer of ICL; counted as its scripts do, of Natural."
 
 
 def figure_1_findings(gaps: pd.DataFrame) -> Block:
@@ -44,7 +44,7 @@ def seed_findings(heads: pd.DataFrame, lenses: pd.DataFrame) -> Block:
         if len(best) > 1:
             same = best.nunique() == 1
             said = f"{best.iloc[0]} for every seed" if same else f"not the same for every seed: {listed(best)}"
-            sentences.append(f"In {label}, the highest head is {said}.")
+            sentences.append(f"Over all pairs, {label}’s highest head is {said}.")
     own = lenses[lenses.step == "scripts"]
     loss, constant = own.loss.mean(), own.constant_loss.mean()
     sentences.append(
