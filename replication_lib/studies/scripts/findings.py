@@ -4,7 +4,7 @@ import pandas as pd
 
 from ...report.display import Block, findings, table
 from ...report.means import in_words
-from ...report.wording import counted, listed
+from ...report.wording import counted, listed, signed
 from ..claims import CONDITIONS
 from .measures import agreement
 from .steps import FIGURE_1, FIGURE_2
@@ -20,7 +20,9 @@ def figure_1_answer(gaps: pd.DataFrame) -> str:
         return "Natural starts ahead, by the paper’s text and by its scripts."
     if first.high["text"] >= 0:
         return "Natural starts ahead by the authors’ scripts; by the paper’s text, we cannot tell who does."
-    return "Counted as the paper’s text says, the model is at first surer of ICL; counted as its scripts do, of Natural."
+    return (
+        "Counted as the paper’s text says, the model is at first surer of ICL; counted as its scripts do, of Natural."
+    )
 
 
 def figure_1_findings(gaps: pd.DataFrame) -> Block:
@@ -37,7 +39,23 @@ def figure_1_findings(gaps: pd.DataFrame) -> Block:
     )
 
 
-def seed_findings(heads: pd.DataFrame, lenses: pd.DataFrame) -> Block:
+def figure_2_findings(leaders: pd.DataFrame, heads: pd.DataFrame, lenses: pd.DataFrame) -> Block:
+    """Say which of the figure's features the scripts' lens shows, and how well that lens was trained."""
+    lowest = leaders.query("step == 'scripts' and end == 'lowest' and condition == 'icl'")
+    alike, own = agreement(heads).query("step == 'scripts'").conditions.mean(), lenses[lenses.step == "scripts"]
+    loss, constant = own.loss.mean(), own.constant_loss.mean()
+    correlation = "cannot be compared" if pd.isna(alike) else f"correlate at {signed(alike, '.2f')}"
+    return findings(
+        f"Under the scripts’ lens, the heads’ contrasts in Natural and in ICL {correlation}. A head is shown to "
+        f"oppose the loop in ICL for {(lowest.high < 0).sum()} of {counted(own.seed.nunique(), 'seed')}.",
+        f"That lens had {counted(int(own.training_steps.max()), 'step')} of training; the scripts take 100,000. "
+        f"Its loss is {loss:.3f}, and a lens that ignores the head can reach {constant:.3f}."
+        + " So it fits worse than no head at all, and what it shows may be the noise of training."
+        * bool(loss >= constant),
+    )
+
+
+def seed_findings(heads: pd.DataFrame) -> Block:
     rows, sentences = heads[heads.step == "scripts"], []
     for name, label in CONDITIONS.items():
         best = rows[rows.condition == name].sort_values("mean").groupby("seed").last()["head"]
@@ -45,14 +63,6 @@ def seed_findings(heads: pd.DataFrame, lenses: pd.DataFrame) -> Block:
             same = best.nunique() == 1
             said = f"{best.iloc[0]} for every seed" if same else f"not the same for every seed: {listed(best)}"
             sentences.append(f"Over all pairs, {label}’s highest head is {said}.")
-    own = lenses[lenses.step == "scripts"]
-    loss, constant = own.loss.mean(), own.constant_loss.mean()
-    sentences.append(
-        f"These lenses had {counted(int(own.training_steps.max()), 'step')} of training; the scripts take 100,000. "
-        f"Their loss is {loss:.3f}, and a lens that ignores the head can reach {constant:.3f}."
-        + " So they fit worse than no head at all, and their differences may be the noise of training."
-        * bool(loss >= constant)
-    )
     return findings(*sentences)
 
 

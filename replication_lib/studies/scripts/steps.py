@@ -10,12 +10,12 @@ FIGURE_1 = {
     "highest": "The likeliest token’s probability",
     "later": "Windows one token later",
     "first_copy": "ICL starts with no copy seen",
-    "last_period": "The unit is the text’s last period",
+    "last_period": "The unit is taken from the end",
     "start_twice": "Natural’s start is added twice",
 }
 FIGURE_2 = {
     "text": "The paper’s text",
-    "last_period": "The unit is the text’s last period",
+    "last_period": "The unit is taken from the end",
     "second_token": "Natural scores the second token",
     "prompt_twice": "Natural’s prompt stands twice",
     "likeliest": "Only where the model agrees",
