@@ -47,9 +47,9 @@ def run_here(out, *flags, status=0):
         assert main(list(map(str, smoke_command(out, *flags)[1:]))) == status
 
 
-def assert_same_tables(ours, theirs):
+def assert_same_tables(ours, theirs, but=()):
     """Find each of our tables among theirs, which may have more columns. Return how many there are."""
-    paths = list((ours / "tables").iterdir())
+    paths = [path for path in (ours / "tables").iterdir() if path.stem not in but]
     for path in paths:
         first, second = pd.read_parquet(path), pd.read_parquet(theirs / "tables" / path.name)
         pd.testing.assert_frame_equal(first, second[first.columns], obj=path.name)

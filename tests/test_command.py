@@ -183,7 +183,7 @@ def test_a_stopped_run_resumes_to_the_same_tables(smoke_run, tmp_path, monkeypat
         ({"shard_size": 3, "toy_workers": 1}, []),
         ({"top_p_pairs": 2}, ["04_top_p", *WHY, "08_scorecard"]),
         ({"toy_width": 16}, [*WHY, "07_toy_training", "08_scorecard"]),
-        ({"cycles": 4}, ["02_confidence", "03_heads", "05_ablation", *WHY, "08_scorecard"]),
+        ({"cycles": 4}, ["02_confidence", "03_heads", "03_scripts", "05_ablation", *WHY, "08_scorecard"]),
         ({"prompts": 8}, [name for name in notebook_paths() if name[:2] not in ("06", "07")]),
     ],
 )

@@ -16,8 +16,10 @@ from in_process import execute
 import replication_lib as rl
 from replication_lib.compat.moved import MOVED
 from replication_lib.runs.settings import PROFILES, Settings
+from replication_lib.studies.claims import BY_SCRIPTS, SCRIPTS
 
 RELEASE = "a7b683b"
+SCORECARD = ("scorecard", "scorecard_evidence")
 # The release's own command, with its notebooks executed in one process, on shards that are already there.
 RUN_RELEASED = """
 import json, shutil, sys
@@ -62,7 +64,21 @@ def released_run(release, smoke_run):
 def test_a_smoke_runs_tables_are_the_releases_and_its_shards_keep_their_names(released_run, smoke_run):
     theirs, ours = ({path.name for path in run[0].glob("shards/*/*.parquet")} for run in (released_run, smoke_run))
     assert theirs == ours
-    assert assert_same_tables(released_run[0], smoke_run[0]) > 60
+    assert assert_same_tables(released_run[0], smoke_run[0], but=SCORECARD) > 60
+
+
+def test_the_scorecard_differs_from_the_releases_only_by_the_scripts_and_by_which_rule_decides(released_run, smoke_run):
+    def older(run, name):
+        table = pd.read_parquet(run[0] / "tables" / f"{name}.parquet")
+        if name == "scorecard":
+            new = table.claim.isin(["P6", "P7", "P8", "P9", "P10"]) | (table.rule == BY_SCRIPTS)
+        else:
+            new = table.quantity.str.startswith(SCRIPTS)
+        return table[~new].reset_index(drop=True)
+
+    for name in SCORECARD:
+        assert len(older(released_run, name)) > 20
+        pd.testing.assert_frame_equal(older(released_run, name), older(smoke_run, name))
 
 
 def test_every_released_flag_and_parameter_keeps_its_name_and_its_value_in_each_profile(released_run):
@@ -85,14 +101,14 @@ def test_a_released_folder_opens_whole_and_resumes_under_the_old_sections_name(r
     pages = {path.stem for path in out.glob("report/0*.html")}
     assert pages == {path.stem for path in out.glob("notebooks/*")} >= {"01_loops", "05_ablation", "05_remedies"}
     assert "05_interventions" not in pages
-    assert_same_tables(released_run[0], out)
+    assert_same_tables(released_run[0], out, but=SCORECARD)
 
 
 def test_the_released_notebooks_run_on_todays_library(release, smoke_run, tmp_path):
     out = shutil.copytree(smoke_run[0], tmp_path / "run")
     shutil.rmtree(out / "tables")
     run_here(out, "--toy-explanations", "--notebooks", release / "notebooks")
-    assert assert_same_tables(out, smoke_run[0]) > 60
+    assert assert_same_tables(out, smoke_run[0], but=SCORECARD) > 60  # they store none of the scripts' evidence
     assert (out / "report" / "05_interventions.html").exists()
 
     parameters = {"model": "EleutherAI/pythia-14m", "prompt": "a b a b a b", "max_new_tokens": 24}

@@ -89,7 +89,7 @@ def test_the_pages_on_heads_agree_with_their_live_code_through_norms_caps_and_he
         "prompt",
     ]
     pages = {"03_heads": 1 + (family != "Gemma 4"), "05_ablation": 3}
-    pages |= {"05_why_entry": 1, "05_why_neurons": 1, "05_why_patching": 2}
+    pages |= {"03_scripts": 1, "05_why_entry": 1, "05_why_neurons": 1, "05_why_patching": 2}
     contest = ["--remedies", "dry=0.8", "--remedy-tokens", "24"]
     run_here(tmp_path / "run", "--model", tmp_path / "model", *sizes, *contest, "--only", *pages, "05_why_attention")
     attention = (tmp_path / "run/notebooks/05_why_attention.ipynb").read_text()

@@ -168,7 +168,11 @@ def test_a_missing_model_leaves_a_claim_untested_unless_another_contradicts_it()
 def test_a_lead_that_is_only_one_more_copy_goes_at_equal_copies():
     table = confidence()["confidence"]
     parts = parts_of(main({"confidence": table.assign(probability=1 - 0.5 ** (table.copies_in_context + 1))}))
-    early = parts[(parts.claim == "P5") & (parts.rule == "fixed") & parts.part.str.contains("0 and 1")].set_index("view").value
+    early = (
+        parts[(parts.claim == "P5") & (parts.rule == "fixed") & parts.part.str.contains("0 and 1")]
+        .set_index("view")
+        .value
+    )
     assert early.to_dict() == {"cycle": -(0.25 + 0.125) / 2, "copies_in_context": 0}
 
 

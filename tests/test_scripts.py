@@ -144,7 +144,12 @@ def test_the_highest_head_is_measured_on_units_that_did_not_choose_it():
 
 @pytest.mark.parametrize(
     ("text", "scripts", "said"),
-    [(-1, 1, "at first surer of ICL"), (-0.05, 1, "cannot tell"), (1, 1, "by the paper’s text and"), (1, 0, "is not shown")],
+    [
+        (-1, 1, "at first surer of ICL"),
+        (-0.05, 1, "cannot tell"),
+        (1, 1, "by the paper’s text and"),
+        (1, 0, "is not shown"),
+    ],
 )
 def test_the_answer_follows_the_intervals(text, scripts, said):
     gaps = pd.DataFrame({"step": list(FIGURE_1), "cycle": 0, "low": [text, 0, 0, 0, 0, scripts]})

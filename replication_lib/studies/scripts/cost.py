@@ -9,7 +9,8 @@ _WALKED_LENSES, _WALKED_READINGS = 3, 8
 
 def cost(timing: Timing) -> Cost:
     settings, config, rates, stages = timing.settings, timing.config, timing.rates, timing.run.scripts
-    pairs, layers, walk = min(timing.pairs, settings.script_pairs), len(stages.layers), settings.script_walk
+    pairs, walk = min(timing.pairs, settings.script_pairs), settings.script_walk
+    layers = len(stages.layers_among(timing.run.model.head_layers))  # the run's own layout would write a shard
     text = pairs * (stages.cycles * PERIOD + LEAD_IN)
     tokens = len(stages.prompts) * _PROMPT_TOKENS
     passes = timing.passes((5 + 2 * walk) * text + (1 + walk) * tokens, 3 * text)

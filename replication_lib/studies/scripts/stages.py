@@ -43,8 +43,11 @@ class ScriptStages:
 
     @cached_property
     def layers(self) -> list[int]:
-        known, named = self._run.layout.head_layers, paper_heads(self._settings.model)
-        spread = {known[round(place)] for place in np.linspace(0, len(known) - 1, _MOST_LAYERS)}
+        return self.layers_among(self._run.layout.head_layers)
+
+    def layers_among(self, known: list[int]) -> list[int]:
+        named = paper_heads(self._settings.model)
+        spread = {known[round(place)] for place in np.linspace(0, len(known) - 1, min(_MOST_LAYERS, len(known)))}
         return self._settings.script_layers or sorted({locate(head)[0] for head in named} or spread)
 
     @cached_property
