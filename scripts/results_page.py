@@ -110,7 +110,9 @@ def _dissociation(run: StoredTables) -> pd.DataFrame:
     tests = run.read("dissociation").query("against == 'other'")
     leads = {f"In {_LABELS[row.condition]}": mean_of(row, "+.2f") for row in tests.itertuples()}
     sizes = {"Held-out pairs": str(tests.n.min()), "Heads a set": str(len(tests.heads.iloc[0].split()))}
-    cells = sizes | leads | {"A double dissociation is": dissociation_verdict(tests), "The two cells’ sum": "not stored"}
+    cells = (
+        sizes | leads | {"A double dissociation is": dissociation_verdict(tests), "The two cells’ sum": "not stored"}
+    )
     if run.has("interaction"):
         (row,) = run.read("interaction").itertuples()
         cells["The two cells’ sum"] = mean_of(row, "+.2f")

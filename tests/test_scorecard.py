@@ -210,12 +210,15 @@ def test_a_shift_of_every_head_does_not_pass_for_diffuse_contrast():
 
 def test_the_scripts_reading_stands_beside_a_verdict_that_it_changes():
     rows = confidence()["confidence"].assign(step="start_twice")
-    lens = {"script_lenses": pd.DataFrame({"layer": [4], "training_steps": 9})}
+    fit = pd.DataFrame({"step": "scripts", "seed": 0, "layer": [4], "training_steps": 9, "constant_loss": 1})
+    lens = {"script_lenses": fit.assign(loss=0.9)}
     heads = {"script_contrast": contrast()["contrast_prompt"].assign(step="scripts", seed=0)}
     ours = confidence(lead=-0.1) | contrast(L1H0=(5, 0, 1, 1))
     parts = parts_of(main(ours | {"script_confidence": rows} | heads | lens))
     assert (verdict(parts, "P5"), verdict(parts, "P8")) == ("contradicted", "contradicted")
     assert disputed(parts)["P5", BY_SCRIPTS] == disputed(parts)["P8", BY_SCRIPTS] == "supported"
+    untrained = parts_of(main(ours | heads | {"script_lenses": fit.assign(loss=1.1)}))
+    assert verdict(untrained, "P8", BY_SCRIPTS) == "not tested"
 
 
 def test_identical_conditions_with_noisy_leaders_are_alike():

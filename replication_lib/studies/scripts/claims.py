@@ -21,9 +21,8 @@ def evidence(run: StoredRun, alignment: str) -> Iterator[Evidence]:
     seed = setting(run, "seed")
     if (confidence := filled(run, "script_confidence")) is not None:
         yield len(confidence), _gaps(confidence[confidence.step == "start_twice"], seed)
-    if (contrast := filled(run, "script_contrast")) is not None and (
-        lenses := filled(run, "script_lenses")
-    ) is not None:
+    contrast, lenses = filled(run, "script_contrast"), filled(run, "script_lenses")
+    if contrast is not None and lenses is not None and _has_learnt(lenses):
         rows = contrast[(contrast.step == "scripts") & (contrast.seed == 0)]
         lens = f"first seed, {lenses.layer.nunique()} layers, {lenses.training_steps.max():,} steps"
         measured = [
@@ -31,6 +30,12 @@ def evidence(run: StoredRun, alignment: str) -> Iterator[Evidence]:
             for one in contrast_evidence(rows, alignment, seed)
         ]
         yield len(rows), measured
+
+
+def _has_learnt(lenses: pd.DataFrame) -> bool:
+    """A lens that fits worse than a constant would contradict every claim, for want of training."""
+    first = lenses[(lenses.step == "scripts") & (lenses.seed == 0)]
+    return bool(first.loss.mean() < first.constant_loss.mean())
 
 
 def _gaps(confidence: pd.DataFrame, seed: int) -> Iterator[Measured]:
