@@ -41,7 +41,7 @@ def figure_makers():
     for name, (needed, _) in PICTURES.items():
         if name in ("confidence_cohort", "bigram_frequencies", "planted"):  # laid out as another is
             continue
-        runs = ["pythia-70m", "toy", "toy-explanations"]
+        runs = ["pythia-70m", "pythia-70m-scripts", "toy", "toy-explanations"]
         run = next(run for run in runs if all(map(StoredTables(FIGURES / run).has, needed.split())))
         makers[name] = partial(stored_picture, run, name)
     for name in ("contrast_conditions", "lens_quality"):

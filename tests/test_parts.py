@@ -138,7 +138,8 @@ def test_a_saved_edit_runs_in_plain_transformers_as_the_ablation_does(model, tmp
     folder = rl.save_ablated(model, parts, rl.mean_activations(model, HUMAN), tmp_path / "new" / "edited")
     with oracle.ablated(model.name, parts, human(model)):
         expected = plain(model.name)(ids).logits
-    torch.testing.assert_close(plain(str(folder))(ids).logits, expected, atol=2e-3, rtol=0)
+    # In pythia-14m, float32 alone moves these logits by 0.004, and the edit by 18.
+    torch.testing.assert_close(plain(str(folder))(ids).logits, expected, atol=0.02, rtol=0)
     assert torch.equal(model.states(ids), before)
     assert (folder / "tokenizer.json").exists()
     with pytest.raises(rl.InputError, match="exists already"):

@@ -17,7 +17,7 @@ def ends_figure(curves: pd.DataFrame, source: str) -> go.Figure:
     ends = {"text": "As the paper’s text describes it", "start_twice": "As the scripts compute it"}
     rows = curves[curves.step.isin(ends) & (curves.measure == "probability")]
     rows = rows.assign(step=rows.step.map(ends)).rename(columns={"cycle": "Cycle"})
-    caption = f"{source}. n = {rows.n.max():,} pairs, and fewer at late cycles."
+    caption = f"{source}. n = up to {rows.n.max():,} pairs at each point."
     options = {"series": "condition", "panels": "step", "label": "Probability"}
     return plot_means(rows, "Cycle", ENDS_TITLE, caption, **options, style="", same_scale=True)
 
@@ -28,7 +28,7 @@ def gaps_figure(gaps: pd.DataFrame, source: str) -> go.Figure:
         rows.assign(step=rows.step.map(FIGURE_1)),
         "step",
         "Figure 1: who leads at the first cycle, after each step",
-        f"{source}. n = {rows.n.max():,} pairs. Each row keeps the changes above it; right of zero, Natural leads.",
+        f"{source}. n = up to {rows.n.max():,} pairs. Each row keeps the changes above it; right of zero, Natural leads.",
         label="Natural minus ICL, in probability",
     )
 
