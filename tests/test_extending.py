@@ -94,7 +94,7 @@ def test_the_example_resumes_after_a_kill_runs_on_two_workers_and_joins_the_repo
     assert stored.tables["muted_layer"].attrs["parameters"] == {"layer": 2}
     assert "layer = 2" in (out / "report" / "09_muted_layer.html").read_text()
     assert any("without layer 2" in title for title in stored.figures)
-    links = re.findall(r'href="(0\w+)\.html"', (out / "report" / "index.html").read_text().split("asides")[0])
+    links = re.findall(r'href="(0\w+)\.html"', (out / "report" / "index.html").read_text().split("In more depth")[0])
     assert links[-2:] == ["09_muted_layer", "08_scorecard"]
     assert "01_loops" in links
 
