@@ -28,7 +28,8 @@ def gaps_figure(gaps: pd.DataFrame, source: str) -> go.Figure:
         rows.assign(step=rows.step.map(FIGURE_1)),
         "step",
         "Figure 1: who leads at the first cycle, after each step",
-        f"{source}. n = up to {rows.n.max():,} pairs. Each row keeps the changes above it; right of zero, Natural leads.",
+        f"{source}. n = up to {rows.n.max():,} pairs. "
+        "Each row keeps the changes above it; right of zero, Natural leads.",
         label="Natural minus ICL, in probability",
     )
 
