@@ -133,6 +133,6 @@ PICTURES: dict[str, tuple[str, Callable[..., go.Figure]]] = {
 _QUOTED = (
     "confidence_growth head_ranking_document attention_scores head_effect_leaders dissociation dissociation_by_overlap "
     "contrast_agreement top_p_overall remedy_human_scores named_head_effect_means toy_outcomes interaction "
-    "confidence_differences_by_overlap script_gaps script_tokens script_lenses"
+    "confidence_differences_by_overlap script_gaps script_tokens script_lenses shortlist_effects"
 )
 TABLES = sorted({name for names in [_QUOTED, *(needed for needed, _ in PICTURES.values())] for name in names.split()})

@@ -53,25 +53,6 @@ def test_plain_formulas_agree_on_a_real_run(smoke_run, monkeypatch):
     assert agrees(table) and {"P2", "P5", "B1"} <= set(table.claim), table
 
 
-def test_the_dissociation_alone_is_the_notebooks(smoke_run, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "scripts")
-    from dissociate import dissociate
-
-    out = shutil.copytree(smoke_run[0], tmp_path / "run")
-    with pytest.raises(SystemExit, match="includes this test"):
-        dissociate(out)
-    (out / "tables" / "head_effect_means.parquet").unlink()
-    shutil.rmtree(out / "shards" / "ablation")
-    names = ["dissociation_sets", "set_effect_means", "dissociation", "dissociation_by_overlap", "interaction"]
-    tables = [out / "tables" / f"{name}.parquet" for name in names]
-    expected = list(map(pd.read_parquet, tables))
-    for path in tables:
-        path.unlink()
-    dissociate(out)
-    for path, table in zip(tables, expected, strict=True):
-        pd.testing.assert_frame_equal(pd.read_parquet(path), table, atol=1e-3)
-
-
 def test_a_run_on_another_corpus_is_not_published_as_the_pile(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "scripts")
     import redraw

@@ -154,3 +154,16 @@ def test_the_highest_head_is_measured_on_units_that_did_not_choose_it():
 def test_the_answer_follows_the_intervals(text, scripts, said):
     gaps = pd.DataFrame({"step": list(FIGURE_1), "cycle": 0, "low": [text, 0, 0, 0, 0, scripts]})
     assert said in findings.figure_1_answer(gaps.assign(high=gaps.low + 0.1))
+
+
+def test_a_favourite_is_the_token_most_often_first_and_the_table_shows_each_lens():
+    contrast = pd.DataFrame({"head": list("AAAB"), "top_id": [7, 9, 9, 7], "top_probability": [0.9, 0.2, 0.1, 0.8]})
+    tokens = measures.favourite_tokens(contrast.assign(step="scripts", seed=1), str)
+    assert list(tokens.token) == ["[9]", "[7]"]
+    assert tokens[["share", "mass"]].to_numpy().ravel() == pytest.approx([2 / 3, 0.4, 1, 0.8])
+
+    heads = pd.DataFrame(
+        {"condition": ["natural"] * 2 + ["icl"] * 2, "head": list("ABAB"), "mean": [0.2, 0.1, -0.3, -0.1]}
+    ).assign(step="scripts", seed=1, blind=lambda rows: rows["mean"] / 2)
+    row = findings.walk_table(heads, heads.iloc[[0, 3]].assign(end="highest"), tokens).frame.iloc[0]
+    assert list(row)[1:] == ["A, +0.20", "B, −0.10", "−1.00", "75%", "60%"]

@@ -65,8 +65,9 @@ def sample(
     rows = [Row(list(ids), len(ids), key, max_new_tokens) for ids, key in zip(prompt_ids, keys, strict=True)]
     guards = finish_under(model, rows, *setting, top_p=top_p)
     table = loops_table(vocabulary, given, prompt_ids, [(row.generated, row.ended) for row in rows])
-    for name in _GUARD_COLUMNS if guards is not None else ():
-        table.insert(len(table.columns) - 1, name, [getattr(guard, name) for guard in guards or ()])
+    if guards is not None:
+        for name in _GUARD_COLUMNS:
+            table.insert(len(table.columns) - 1, name, [getattr(guard, name) for guard in guards])
     return model.marked(table)
 
 

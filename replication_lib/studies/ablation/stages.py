@@ -67,33 +67,33 @@ class InterventionStages:
 
     def head_effects(self, sample: pd.DataFrame) -> pd.DataFrame:
         """Ablate the `candidates` one at a time."""
-        return self._run.save("head_effects", self._effects("Ablating each head", self.candidates(sample), sample))
+        return self._run.save("head_effects", self.effects("Ablating each head", self.candidates(sample), sample))
 
     def candidates(self, sample: pd.DataFrame) -> list[str]:
         """Name all of the heads, or a shortlist if there are more than `ablated_heads`."""
-        run, layout, readout = self._run, self._run.layout, self._run.settings.readout
-        heads = layout.names
-        count = shortlist_size(run.settings, layout)
-        if count < len(heads):
-            choosing = sample[~sample.held_out]
-            estimates = run.single(
-                "ablation",
-                "Shortlisting heads",
-                ["estimates", self.mean_texts, plain_values(choosing), readout],
-                lambda: estimated_effects(run.model, choosing, self.means, readout),
-            )
-            heads = shortlist(estimates, count)
-            heads = sorted({*heads, *self.named_heads}, key=locate)
-        return heads
+        layout = self._run.layout
+        if (count := shortlist_size(self._run.settings, layout)) >= len(layout.names):
+            return layout.names
+        return sorted({*shortlist(self.estimates(sample), count), *self.named_heads}, key=locate)
+
+    def estimates(self, sample: pd.DataFrame) -> pd.DataFrame:
+        """Return `estimated_effects` on the pairs that are not held out."""
+        run, choosing, readout = self._run, sample[~sample.held_out], self._run.settings.readout
+        return run.single(
+            "ablation",
+            "Shortlisting heads",
+            ["estimates", self.mean_texts, plain_values(choosing), readout],
+            lambda: estimated_effects(run.model, choosing, self.means, readout),
+        )
 
     def named_effects(self, sample: pd.DataFrame) -> pd.DataFrame:
         """Ablate the heads that the paper names, one at a time and then together."""
         sets = [*self.named_heads, " ".join(self.named_heads)]
-        return self._run.save("named_head_effects", self._effects("Ablating the paper's heads", sets, sample))
+        return self._run.save("named_head_effects", self.effects("Ablating the paper's heads", sets, sample))
 
     def set_effects(self, plan: pd.DataFrame, sample: pd.DataFrame) -> pd.DataFrame:
         """Ablate each set of a plan, on the held-out pairs."""
-        effects = self._effects("Ablating each condition's heads", plan.heads, sample[sample.held_out])
+        effects = self.effects("Ablating each condition's heads", plan.heads, sample[sample.held_out])
         return self._run.save("set_effects", effects)
 
     def survival(self, plan: pd.DataFrame, sample: pd.DataFrame) -> pd.DataFrame:
@@ -122,7 +122,8 @@ class InterventionStages:
         )
         return run.save("ablation_losses", table)
 
-    def _effects(self, label: str, sets: Iterable[str], pairs: pd.DataFrame) -> pd.DataFrame:
+    def effects(self, label: str, sets: Iterable[str], pairs: pd.DataFrame) -> pd.DataFrame:
+        """Ablate each set, named with spaces between its heads, and store no table."""
         run, readout = self._run, self._run.settings.readout
         options = ["log_odds", plain_values(pairs), readout]
         hooked = run.hooked  # someone else's hook may need every layer

@@ -34,7 +34,7 @@ def figure_1_findings(gaps: pd.DataFrame) -> Block:
         f"At the first cycle, Natural minus ICL is {in_words(first.loc['text'])} by the text, and "
         f"{in_words(first.loc['start_twice'])} by the scripts.",
         "The steps that raise it most are "
-        + listed(f"“{FIGURE_1[step]}” ({move:+.2f})".replace("(-", "(−") for step, move in moves.items())
+        + listed(f"“{FIGURE_1[step]}” ({signed(move, '.2f')})" for step, move in moves.items())
         + ".",
     )
 
@@ -72,15 +72,15 @@ def walk_table(heads: pd.DataFrame, leaders: pd.DataFrame, tokens: pd.DataFrame)
     for lens in agreement(heads).itertuples():
         own = "step == @lens.step and seed == @lens.seed"
         best, favourites = leaders.query(own + " and end == 'highest'"), tokens.query(own)
-        named = {row.condition: f"{row.head}, {row.mean:+.2f}" for row in best.itertuples()}
+        named = {row.condition: f"{row.head}, {signed(row.mean, '.2f')}" for row in best.itertuples()}
         cells = {
             "Step": FIGURE_2[lens.step] + (f", seed {lens.seed}" if lens.step == "scripts" else ""),
             **{f"Highest in {label}": named.get(name, "–") for name, label in CONDITIONS.items()},
-            "Natural’s correlation with ICL": f"{lens.conditions:+.2f}",
-            "Share that is blind": f"{lens.blind:.0%}".replace("nan%", "–"),
+            "Natural’s correlation with ICL": "–" if pd.isna(lens.conditions) else signed(lens.conditions, ".2f"),
+            "Share that is blind": "–" if pd.isna(lens.blind) else f"{lens.blind:.0%}",
             "Probability of its top token": f"{favourites.mass.mean():.0%}",
         }
-        rows.append({name: cell.replace("-0", "−0").replace("+nan", "–") for name, cell in cells.items()})
+        rows.append(cells)
     return table(pd.DataFrame(rows))
 
 
