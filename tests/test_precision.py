@@ -1,6 +1,7 @@
 import math
 import warnings
 
+import pandas as pd
 import pytest
 import torch
 from families import FAMILIES, save_model
@@ -70,3 +71,21 @@ def test_tf32_is_off_after_loading_and_is_reported_once_switched_on(pythia):
         assert (uses_tf32("cuda:1"), uses_tf32("cpu")) == (True, False)
     finally:
         torch.set_float32_matmul_precision("highest")
+
+
+def test_a_cpus_rounded_products_are_announced_and_kept_apart(save_tiny_model, tmp_path):
+    folder = save_tiny_model("gpt2")
+
+    def shard():
+        run = rl.open_run({"out": tmp_path / "run", "model": PYTHIA, "device": "cpu", "prompts": 2})
+        return run.shard_name("generate", pd.DataFrame(), None, 1)
+
+    exact = shard()
+    torch.set_float32_matmul_precision("medium")
+    try:
+        with pytest.warns(UserWarning, match="round float32 products to bfloat16"):
+            rl.load_model(folder, device="cpu")
+        assert shard() != exact
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert shard() == exact

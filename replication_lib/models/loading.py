@@ -27,7 +27,7 @@ from .checks import (
 )
 from .memory import Batches, free_bytes, require_no_shortage, require_room
 from .model import Model
-from .precision import drift_warning, in_float32, sample_text, share_changed, top_tokens, uses_tf32
+from .precision import drift_warning, in_float32, rounds_on_cpu, sample_text, share_changed, top_tokens, uses_tf32
 from .residual import ablation_problem, head_problem
 from .source import ModelSource, find_model
 from .vocabulary import Vocabulary, load_vocabulary
@@ -86,12 +86,13 @@ def boot(source: ModelSource, vocabulary: Vocabulary, device: torch.device, dtyp
         raise
     if warning := drift_warning(model.precision_drift, dtype):
         warnings.warn(warning, stacklevel=4)
+    advice = 'Switch it off with torch.set_float32_matmul_precision("highest").'
     if uses_tf32(device):
-        warnings.warn(
-            "TF32 is on, so float32 products on this GPU keep only 10 bits, and loops may differ from a CPU's. "
-            'Switch it off with torch.set_float32_matmul_precision("highest").',
-            stacklevel=4,
-        )
+        cause = "TF32 is on, so float32 products on this GPU keep only 10 bits, and loops may differ from a CPU's."
+        warnings.warn(f"{cause} {advice}", stacklevel=4)
+    if rounds_on_cpu(device):
+        cause = "Reduced precision is on, so this CPU may round float32 products to bfloat16, and loops may differ."
+        warnings.warn(f"{cause} {advice}", stacklevel=4)
     return model
 
 

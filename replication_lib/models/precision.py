@@ -51,6 +51,14 @@ def uses_tf32(device: str | torch.device) -> bool:
     return products.fp32_precision == "tf32" if hasattr(products, "fp32_precision") else products.allow_tf32
 
 
+def rounds_on_cpu(device: str | torch.device) -> bool:
+    """Say whether a CPU may compute float32 products in bfloat16, as it does at torch's "medium" precision."""
+    if torch.device(device).type != "cpu":
+        return False
+    products = getattr(torch.backends.mkldnn, "matmul", None)  # since torch 2.9
+    return products.fp32_precision == "bf16" if products else torch.get_float32_matmul_precision() == "medium"
+
+
 def sample_text(vocabulary: Vocabulary) -> list[list[int]]:
     """Return about a thousand tokens, from places spread over the built-in corpus."""
     paragraphs = load_corpus()

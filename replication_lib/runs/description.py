@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 
 from ..models.architecture import read_config
-from ..models.precision import uses_tf32
+from ..models.precision import rounds_on_cpu, uses_tf32
 from ..models.source import ModelSource
 from ..models.vocabulary import Vocabulary
 from ..text.prompts import Draw
@@ -44,6 +44,7 @@ def describe(
         "remote_code": settings.trust_remote_code,
         "window": vocabulary.window,
         "tf32": uses_tf32(device),
+        "rounded_products": rounds_on_cpu(device),
         # The first release's decoder could get this family's last tokens wrong.
         "decoder": 2 * (read_config(source).model_type == "gpt_neo"),
     }

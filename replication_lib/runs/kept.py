@@ -20,6 +20,7 @@ _GENERATIONS, _DESCRIPTION = "generations.csv", "run.json"
 # A shard is kept only if its other columns are numbers. A `unit` is the ids that the model wrote.
 _NAMES = {"unit", "condition", "head", "heads", "step", "change"}
 _LARGEST_SHARD = 2**19
+_ROUNDING = ("libraries", "device", "tf32", "rounded_products")
 
 
 def keep(run: Run, folder: Path) -> None:
@@ -88,7 +89,7 @@ def _with_prompts(shard: pd.DataFrame, others: Mapping[Any, Any]) -> pd.DataFram
 
 def _determinants(run: dict[str, Any]) -> dict[str, Any]:
     """Name what a generation depends on, rounding aside."""
-    model = {name: value for name, value in run["model"].items() if name not in ("libraries", "device", "tf32")}
+    model = {name: value for name, value in run["model"].items() if name not in _ROUNDING}
     settings = {name: run["settings"][name] for name in ("prompt_characters", "max_new_tokens")}
     return {"corpus": run["corpus"]["fingerprint"], "model": model, "decoder": run["stages"]["generate"], **settings}
 
