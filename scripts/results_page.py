@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import pandas as pd
@@ -12,7 +12,7 @@ from script_tables import favourites_table, named_by_seed, steps_table
 
 from replication_lib.heads.readings import COMPARED
 from replication_lib.report.theme import CONDITION_STYLES
-from replication_lib.report.wording import mean_of, share
+from replication_lib.report.wording import mean_of, share, signed
 from replication_lib.studies.ablation.measures import dissociation_verdict
 from replication_lib.studies.heads.findings import named_table
 from replication_lib.studies.heads.measures import ranked
@@ -39,7 +39,7 @@ def results_page(page: Path) -> str:
         if place[2] == "onsets":  # these rows name themselves
             tables = [pd.concat(tables)]
         elif len(runs) > 1:
-            names = [run.folder.name.removesuffix("-scripts") for run in runs]
+            names = [PurePath(run.settings["model"]).name for run in runs]
             tables = [pd.concat(tables, keys=names, names=["Model"]).reset_index("Model").fillna("–")]
         return f"{place[1]}\n{markdown_table(tables[0])}\n\n"
 
@@ -119,6 +119,18 @@ def _dissociation(run: StoredTables) -> pd.DataFrame:
     return pd.DataFrame([cells])
 
 
+def _shortlist(run: StoredTables) -> pd.DataFrame:
+    """List the heads by their real effect over both conditions."""
+    effects = run.read("shortlist_effects")
+    rows = effects.set_index(["heads", "condition"])
+    return pd.DataFrame(
+        {"Head": head}
+        | {f"Effect in {label}": mean_of(rows.loc[head, name], "+.2f") for name, label in _LABELS.items()}
+        | {"Estimated, in each": "; ".join(signed(rows.estimate[head, name], ".2f") for name in _LABELS)}
+        for head in effects.groupby("heads")["mean"].mean().sort_values(ascending=False).index
+    )
+
+
 def _surfaces(run: StoredTables) -> pd.DataFrame:
     surfaces = run.read("top_p_surfaces").query("alignment == 'cycle'")
     if len(top_ps := sorted(surfaces.top_p.unique())) > _WIDEST:
@@ -166,6 +178,7 @@ _TABLES: dict[str, Callable[[StoredTables], Any]] = {
     "heads": _heads,
     "named": lambda run: named_table(run.read("head_ranking"), run.read("named_head_effect_means")).frame,
     "dissociation": _dissociation,
+    "shortlist": _shortlist,
     "surfaces": _surfaces,
     "remedies": lambda run: unbeaten_table(run.read("remedy_scores"), run.read("remedy_standings")).frame,
     "steps": steps_table,

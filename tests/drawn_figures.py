@@ -45,9 +45,9 @@ def figure_makers():
         run = next(run for run in runs if all(map(StoredTables(FIGURES / run).has, needed.split())))
         makers[name] = partial(stored_picture, run, name)
     for name in ("contrast_conditions", "lens_quality"):
-        makers[f"{name}-1.4b"] = partial(stored_picture, "pythia-1.4b", name)
-    for run in ("pythia-70m", "pythia-1.4b"):
-        ranking, size = read("head_ranking", run), run.removeprefix("pythia")
+        makers[f"{name}-1.4b"] = partial(stored_picture, "pythia-1.4b-heads", name)
+    for run in ("pythia-70m", "pythia-1.4b-heads"):
+        ranking, size = read("head_ranking", run), run.removeprefix("pythia").removesuffix("-heads")
         makers[f"kinds{size}"] = partial(kinds_figure, read("attention_scores", run), extreme_heads(ranking), SOURCE)
         makers[f"attribution{size}"] = partial(contrast.attribution_figure, ranking, SOURCE)
     rankings = {"prompt": read("head_ranking"), "document": read("head_ranking_document")}
@@ -56,7 +56,7 @@ def figure_makers():
     return makers | {
         "growth": partial(growth_figure, read("confidence_curves"), SOURCE),
         "empty": partial(growth_figure, read("confidence_curves")[:0], SOURCE),
-        "map": partial(contrast.map_figure, read("contrast_curves", "pythia-1.4b"), SOURCE),
+        "map": partial(contrast.map_figure, read("contrast_curves", "pythia-1.4b-heads"), SOURCE),
         "lenses": partial(contrast.lenses_figure, rankings, SOURCE),
         "stability": partial(contrast.stability_figure, rankings["prompt"], SOURCE),
         "attention": _attention,

@@ -156,7 +156,7 @@ def test_the_slider_shows_each_cycles_map(page, figures, folder):
     plot = page.locator(".plot")
     plot.locator(".slider-rail-touch-rect").click(position={"x": 5, "y": 10})
     plot.get_by_text("ICLcopies: 1,").wait_for()
-    curves = read("contrast_curves", "pythia-1.4b").set_index(["condition", "cycle", "head"])
+    curves = read("contrast_curves", "pythia-1.4b-heads").set_index(["condition", "cycle", "head"])
     assert plot.evaluate("plot => plot.data[1].z[4][1]") == pytest.approx(curves["mean"]["icl", 0, "L4H1"], abs=1e-5)
 
 
