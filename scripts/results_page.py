@@ -126,7 +126,7 @@ def _shortlist(run: StoredTables) -> pd.DataFrame:
     return pd.DataFrame(
         {"Head": head}
         | {f"Effect in {label}": mean_of(rows.loc[head, name], "+.2f") for name, label in _LABELS.items()}
-        | {"Estimated, in each": "; ".join(signed(rows.estimate[head, name], ".2f") for name in _LABELS)}
+        | {"Attribution’s estimate: Natural; ICL": "; ".join(signed(rows.estimate[head, name], ".2f") for name in _LABELS)}
         for head in effects.groupby("heads")["mean"].mean().sort_values(ascending=False).index
     )
 
