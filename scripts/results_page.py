@@ -122,11 +122,11 @@ def _dissociation(run: StoredTables) -> pd.DataFrame:
 def _shortlist(run: StoredTables) -> pd.DataFrame:
     """List the heads by their real effect over both conditions."""
     effects = run.read("shortlist_effects")
-    rows = effects.set_index(["heads", "condition"])
+    rows = {(row.heads, row.condition): row for row in effects.itertuples()}
     return pd.DataFrame(
         {"Head": head}
-        | {f"Effect in {label}": mean_of(rows.loc[head, name], "+.2f") for name, label in _LABELS.items()}
-        | {"Attribution’s estimate: Natural; ICL": "; ".join(signed(rows.estimate[head, name], ".2f") for name in _LABELS)}
+        | {f"Effect in {label}": mean_of(rows[head, name], "+.2f") for name, label in _LABELS.items()}
+        | {f"Estimate for {label}": signed(rows[head, name].estimate, ".2f") for name, label in _LABELS.items()}
         for head in effects.groupby("heads")["mean"].mean().sort_values(ascending=False).index
     )
 

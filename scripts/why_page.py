@@ -1,4 +1,4 @@
-"""Fill the tables of docs/why.md and draw its pictures, from the three runs in figures/why/."""
+"""Fill the tables of docs/why.md and draw its pictures, from the runs in figures/why/."""
 
 import re
 from collections.abc import Callable
@@ -26,7 +26,8 @@ _PLACE = re.compile(r"(<!-- table of (\w+) -->\n).*?(?=<!-- end -->)", re.DOTALL
 
 def why_page() -> str:
     def filled(place: re.Match[str]) -> str:
-        columns = {name: pd.Series(_TABLES[place[2]](StoredTables(FOLDER / name))) for name in MODELS}
+        models = ["pythia-1.4b"] * (place[2] == "conditions") + MODELS  # it had only that test
+        columns = {name: pd.Series(_TABLES[place[2]](StoredTables(FOLDER / name))) for name in models}
         table = pd.concat(columns, axis=1, sort=False).fillna("–").reset_index(names="")
         return f"{place[1]}\n{markdown_table(table)}\n\n"
 
