@@ -26,7 +26,7 @@ _PLACE = re.compile(r"(<!-- table of (\w+) -->\n).*?(?=<!-- end -->)", re.DOTALL
 
 def why_page() -> str:
     def filled(place: re.Match[str]) -> str:
-        models = ["pythia-1.4b"] * (place[2] == "conditions") + MODELS  # it had only that test
+        models = ["pythia-1.4b", *MODELS] if place[2] == "conditions" else MODELS  # it had only that test
         columns = {name: pd.Series(_TABLES[place[2]](StoredTables(FOLDER / name))) for name in models}
         table = pd.concat(columns, axis=1, sort=False).fillna("–").reset_index(names="")
         return f"{place[1]}\n{markdown_table(table)}\n\n"
