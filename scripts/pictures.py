@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import plotly.graph_objects as go
 
+from replication_lib.heads.names import paper_heads
 from replication_lib.report.wording import model_name
 from replication_lib.studies.ablation import figures as interventions
 from replication_lib.studies.confidence import figures as confidence
@@ -66,7 +67,9 @@ PICTURES: dict[str, tuple[str, Callable[..., go.Figure]]] = {
     ),
     "contrast": (
         "contrast_curves head_ranking",
-        lambda run, curves, ranking: contrast.contrast_figure(curves, ranking, "Every head’s contrast", run.source),
+        lambda run, curves, ranking: contrast.contrast_figure(
+            curves, ranking, "Every head’s contrast", run.source, paper_heads(run.settings["model"])
+        ),
     ),
     "contrast_conditions": ("head_ranking", lambda run, ranking: contrast.conditions_figure(ranking, run.source)),
     "lens_quality": ("lens_quality", lambda run, quality: heads.quality_figure(quality, "prompt", run.source)),

@@ -37,6 +37,15 @@ def test_a_head_map_leaves_layers_without_heads_blank():
         assert icl[5, 3] == pytest.approx(means["icl", cycle, "L5H3"], abs=1e-5)
 
 
+def test_the_papers_heads_are_marked_in_its_model_alone():
+    means = read("contrast_curves", "pythia-1.4b-heads").set_index(["condition", "head", "cycle"])["mean"]
+    marked = stored_picture("pythia-1.4b-heads", "contrast").select_traces({"name": "the paper’s heads"})
+    for condition, trace in zip(("natural", "icl"), marked, strict=True):
+        drawn = {(head, x): y for head, x, y in zip(trace.text, trace.x, trace.y, strict=True) if head}
+        assert drawn == means[condition][["L4H4", "L9H9", "L8H12", "L10H2"]].to_dict()
+    assert "the paper’s heads" not in [trace.name for trace in stored_picture("pythia-70m", "contrast").data]
+
+
 def test_the_contests_winner_is_on_top_and_labelled_in_every_panel():
     figure, winner = stored_picture("pythia-70m", "contest"), read("remedy_standings").iloc[0]
     own = read("remedy_scores").query(f"held_out and remedy == '{winner.remedy}' and strength == {winner.strength}")

@@ -1,6 +1,6 @@
 """Figures of contrast: by cycle, by layer, between conditions, and how far to trust it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -21,20 +21,15 @@ _HEAD_MARKERS = ("square", "diamond", "triangle-up", "star", "triangle-down", "c
 _AXIS = "p(cycle token) − p(rival)"
 
 
-def contrast_figure(curves: pd.DataFrame, ranking: pd.DataFrame, title: str, source: str) -> go.Figure:
+def contrast_figure(
+    curves: pd.DataFrame, ranking: pd.DataFrame, title: str, source: str, paper_heads: Sequence[str] = ()
+) -> go.Figure:
     figure = make_subplots(1, 2, shared_yaxes=True, subplot_titles=_LABELS)
     roles = extreme_heads(ranking)
     for column, condition in enumerate(COMPARED, start=1):
         place, rows = {"row": 1, "col": column}, curves[curves.condition == condition]
         by_head = dict(list(rows.groupby("head", sort=False)))
-        # One trace with gaps: a trace for each of a thousand heads would make the page crawl.
-        gap = pd.DataFrame({"cycle": [float("nan")]})
-        greys = pd.concat(
-            [
-                gap.assign(mean=float("nan"), head=""),
-                *(part for head in by_head if head not in roles for part in (by_head[head], gap)),
-            ]
-        )
+        greys = _with_gaps([by_head[head] for head in by_head if head not in (*roles, *paper_heads)])
         grey = _line(greys, Style("", GREY, "circle"), "other heads", column == 1)
         figure.add_trace(grey.update(line_width=1, marker_size=3), **place)
         steps = rows.drop_duplicates("cycle")
@@ -47,6 +42,9 @@ def contrast_figure(curves: pd.DataFrame, ranking: pd.DataFrame, title: str, sou
             style, points = Style(name, colour, marker), by_head[head]
             figure.add_trace(band(points.cycle, points.low, points.high, style, opacity=0.15), **place)
             figure.add_trace(_line(points, style, name, column == 1), **place)
+        if named := [by_head[head] for head in paper_heads if head in by_head]:
+            black = _line(_with_gaps(named), Style("", "#111", "x"), "the paper’s heads", column == 1)
+            figure.add_trace(black.update(line_width=1.5, marker_size=5), **place)
         steps = steps.iloc[:: len(steps) // 7 + 1]
         ticks = [
             f"{s.cycle}<br><span style='font-size:10px'>{s.copies_in_context}<br>{s.n}</span>"
@@ -166,6 +164,12 @@ def window(ranking: pd.DataFrame, alignment: str = "cycle") -> str:
 
 def _sample(ranking: pd.DataFrame, source: str) -> str:
     return f"{source}. A point is a head; n = {ranked(ranking, 'natural').n.max():,} pairs."
+
+
+def _with_gaps(curves: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Join curves for one trace: a trace for each of a thousand heads would make the page crawl."""
+    gap = pd.DataFrame({"cycle": [float("nan")], "mean": float("nan"), "head": ""})
+    return pd.concat([gap, *(part for curve in curves for part in (curve, gap))])
 
 
 def _line(points: pd.DataFrame, style: Style, name: str, in_legend: bool) -> go.Scatter:

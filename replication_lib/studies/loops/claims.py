@@ -30,7 +30,7 @@ def _nearly_all(text: str, quantity: str, shown: str) -> list[Part]:
 CLAIMS = [
     Claim(
         "P1",
-        "A model that always takes its likeliest token mostly ends up looping.",
+        "Always taking the likeliest token, three sizes of Pythia loop on 82 to 99% of prompts.",
         "98.9% (70m), 82.5% (1.4b), 83.1% (6.9b)",
         MAIN,
         _PAGE,
