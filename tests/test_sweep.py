@@ -149,6 +149,6 @@ def test_the_exact_curve_stands_beside_the_share_of_the_same_pairs_samples():
     curves = exact.survival_curves(chances, pd.DataFrame({"pair": [1, 0], "survived": [4, 5], **cell}))
     assert curves[["exact", "mean"]].to_numpy().tolist() == [[0.75, 1], [0.3, 0.5]]
     assert (
-        "another 5 tokens is 30.0%. The 2 samples can only place it between 9% and 91%"
+        "another 5 tokens is 30.0%. An estimate from the 2 samples is far rougher: 9% to 91%"
         in report.exact_findings(curves).text
     )

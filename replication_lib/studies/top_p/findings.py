@@ -71,7 +71,7 @@ def exact_findings(curves: pd.DataFrame) -> Block:
     return findings(
         f"At p = {corner.top_p:g}, after {counted(corner.cycle, 'copy', 'copies')}, the chance that a Natural loop "
         f"lasts another {counted(corner.tokens, 'token')} is {percent(corner.exact)}. "
-        f"The {counted(corner.n, 'sample')} can only place it between {corner.low:.0%} and {corner.high:.0%}."
+        f"An estimate from the {counted(corner.n, 'sample')} is far rougher: {corner.low:.0%} to {corner.high:.0%}."
     )
 
 
