@@ -19,8 +19,8 @@ import pandas as pd
 from detector_peers import PEERS, PIECE
 
 import replication_lib as rl
-from replication_lib.loops.detection import find_loops
-from replication_lib.loops.watcher import LoopWatcher
+from replication_lib.detect.detection import find_loops
+from replication_lib.detect.watcher import LoopWatcher
 from replication_lib.stats import percentile_interval, resampled_means
 
 SEED = 0

@@ -11,7 +11,7 @@ from commands import watched
 from common import argument_parser, timed
 
 import replication_lib as rl
-from replication_lib.loops.detection import find_loops
+from replication_lib.detect.detection import find_loops
 
 CHARACTERS = 2000
 

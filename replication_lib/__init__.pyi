@@ -3,6 +3,9 @@ from .decoding.generation import generate as generate
 from .decoding.generation import sample as sample
 from .decoding.plain_guard import GuardProcessor as GuardProcessor
 from .decoding.plain_guard import guarded_generate as guarded_generate
+from .detect.detection import find_loops as find_loops
+from .detect.scan.api import scan as scan
+from .detect.watcher import LoopWatcher as LoopWatcher
 from .errors import InputError as InputError
 from .heads.ablation import ablate as ablate
 from .heads.attention import attention_scores as attention_scores
@@ -23,12 +26,10 @@ from .lens.training import train_lens as train_lens
 from .loops.confidence import confidence as confidence
 from .loops.contexts import contexts as contexts
 from .loops.cycles import find_cycle as find_cycle
-from .loops.detection import find_loops as find_loops
 from .loops.pairs import build_pairs as build_pairs
 from .loops.rouge import rouge_l as rouge_l
 from .loops.tokens import read_activations as read_activations
 from .loops.tokens import token_table as token_table
-from .loops.watcher import LoopWatcher as LoopWatcher
 from .models.loading import load_model as load_model
 from .report.agreement import agree as agree
 from .report.display import answer as answer
@@ -47,4 +48,3 @@ from .studies.synthetic.structure import sequence_mask as sequence_mask
 from .text.corpus import load_corpus as load_corpus
 from .tools.cure.cure import cure as cure
 from .tools.diagnose.diagnose import diagnose as diagnose
-from .tools.scan.api import scan as scan

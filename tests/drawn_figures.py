@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from helpers import ROOT
+from replication_lib.tools.scan import figures as scan
 
 from replication_lib.studies.confidence.figures import growth_figure
 from replication_lib.studies.heads import contrast_figures as contrast
@@ -16,7 +17,6 @@ from replication_lib.studies.remedies.figures import loss_figure
 from replication_lib.studies.top_p import figures as top_p
 from replication_lib.studies.toy import figures as toy
 from replication_lib.tools.compare import figures as compare
-from replication_lib.tools.scan import figures as scan
 
 sys.path.insert(0, str(ROOT / "scripts"))
 from pictures import PICTURES, StoredTables

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from helpers import ROOT
 
+from replication_lib.methods.synthetic.conditions import NINE
 from replication_lib.runs.folder import RunFolder
 from replication_lib.runs.settings import Settings
 from replication_lib.studies.loops.measures import icl_shares, outcome_shares
-from replication_lib.studies.synthetic.conditions import NINE
 from replication_lib.studies.toy.probes import PROBES
 
 HEADS = [f"L{layer}H{head}" for layer in range(5) for head in range(5)]

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from replication_lib.detect.detection import find_loops, is_cut_off, lost_characters
+from replication_lib.detect.exact import exact_loops
 from replication_lib.errors import InputError
 from replication_lib.loops import counting, recycled
-from replication_lib.loops.detection import find_loops, is_cut_off, lost_characters
-from replication_lib.loops.exact import exact_loops
 
 SCRIPTS = {
     "latin": string.ascii_lowercase,

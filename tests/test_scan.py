@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from replication_lib.cli import main
-from replication_lib.loops.detection import find_loops, lost_characters
-from replication_lib.loops.stretches import SHORTFALL, stretches
+from replication_lib.detect.detection import find_loops, lost_characters
+from replication_lib.detect.stretches import SHORTFALL, stretches
 
 UNIT = "I am not sure about that. "
 LOOP = "Well:\n" + UNIT * 5

@@ -13,8 +13,8 @@ import pytest
 
 import replication_lib as rl
 from replication_lib.cli import main
+from replication_lib.detect.scan.figures import rates_figure
 from replication_lib.text.files import zstd
-from replication_lib.tools.scan.figures import rates_figure
 
 LOOP = "Well:\n" + "The tide table is on the wall. " * 7
 FINE = "High water is at six."

@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from replication_lib.tools.scan import scan as scanning
 
 import replication_lib as rl
-from replication_lib.tools.scan import scan as scanning
 
 LOOP = "Well:\n" + "The tide table is on the wall. " * 7
 FINE = "High water is at six."
@@ -392,7 +392,7 @@ def test_tables_and_objects_in_python_are_read_like_files():
 @pytest.mark.skipif(not CASES.is_dir(), reason="the logs shaped after bug reports are not beside this checkout")
 def test_logs_shaped_after_bug_reports_get_the_right_verdicts(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["check.py"])
-    monkeypatch.setattr("replication_lib.tools.scan.outputs.scan_page", lambda *_: "")  # the slow part, tested apart
+    monkeypatch.setattr("replication_lib.detect.scan.outputs.scan_page", lambda *_: "")  # the slow part, tested apart
     with pytest.raises(SystemExit) as exit_:
         runpy.run_path(str(CASES / "check.py"))
     assert not exit_.value.code, capsys.readouterr().out

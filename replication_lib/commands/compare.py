@@ -28,7 +28,7 @@ def carry_out(options: Namespace) -> int:
             raise InputError(f"{page} is not an earlier comparison, so it is kept. Choose another file with --out.")
     except OSError as error:
         raise InputError(f"Cannot write to {page} ({error.strerror}). Choose another file with --out.") from error
-    from ..checkpoints import write_whole
+    from ..store import write_whole
     from ..tools.compare.page import comparison_page, settings_sentence
 
     for warning in damage_warnings(runs):

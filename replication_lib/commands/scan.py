@@ -29,12 +29,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def carry_out(options: Namespace) -> int:
     limit = None if options.fail_above is None else _share(options.fail_above)
+    from ..detect.scan.findings import rates_table, summary
+    from ..detect.scan.folder import default_folder
+    from ..detect.scan.outputs import write_scan
+    from ..detect.scan.scan import Scan
+    from ..detect.scan.sources import PAGE
     from ..text.files import typed_path
-    from ..tools.scan.findings import rates_table, summary
-    from ..tools.scan.folder import default_folder
-    from ..tools.scan.outputs import write_scan
-    from ..tools.scan.scan import Scan
-    from ..tools.scan.sources import PAGE
 
     by = list(dict.fromkeys(options.by))
     scan = Scan(options.column, by, options.min_copies, options.min_bytes, options.exact_only)

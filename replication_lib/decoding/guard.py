@@ -6,10 +6,10 @@ It knows no engine, so our decoder and the wrapper around `transformers` follow 
 from bisect import bisect_right
 from collections.abc import Sequence, Set
 
-from ..loops.detection import TextLoop, find_loops
-from ..loops.echoes import first_echo
-from ..loops.text_loop import BREAKS
-from ..loops.watcher import LoopWatcher
+from ..detect.detection import TextLoop, find_loops
+from ..detect.echoes import first_echo
+from ..detect.text_loop import BREAKS
+from ..detect.watcher import LoopWatcher
 from ..models.vocabulary import Vocabulary
 from .pressure import Design, Pressure
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence, Set
 from typing import NamedTuple
 
-from ..loops.wanted import FENCE
+from ..detect.wanted import FENCE
 from ..models.vocabulary import Vocabulary
 from .penalties import dry_amounts
 

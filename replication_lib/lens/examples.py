@@ -7,13 +7,13 @@ from typing import NamedTuple
 import pandas as pd
 import torch
 
-from ..checkpoints import Tensors
 from ..errors import InputError, unknown_name
 from ..heads.writes import activations
 from ..models.inputs import strings
 from ..models.memory import halving
 from ..models.model import Model
 from ..models.vocabulary import Vocabulary
+from ..store import Tensors
 from ..text.prompts import draw_prompts
 
 # How many positions each text gives.

@@ -13,10 +13,10 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from ..checkpoints import write_whole
 from ..errors import InputError, first_line
 from ..heads.names import Layout
 from ..models.model import Model, require_model
+from ..store import write_whole
 
 FORMAT_VERSION = 1
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import torch
 
-from ..checkpoints import Checkpoints, Tensors
 from ..errors import InputError, require_count
 from ..heads.writes import traceable_layout
 from ..models.model import Model
 from ..models.projections import output_weight
 from ..progress import progress
+from ..store import Checkpoints, Tensors
 from .examples import ROWS_PER_TEXT, collect, draw_examples
 from .fitting import Objective, fit_heads
 from .lens import Lens, prompt_digest

@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from ..checkpoints import write_whole
 from ..decoding.generation import loops_table
 from ..errors import InputError, first_line
 from ..progress import say
+from ..store import write_whole
 from .description import STAGE_VERSIONS
 from .run import Run
 from .shards import cut

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator
 from typing import Any, TextIO
 
+from ..detect.logs.log_fields import Meaning, meaning_of
+from ..detect.logs.turns import is_conversation
 from ..errors import InputError
 from .columns import Columns
-from .log_fields import Meaning, meaning_of
 from .records import Record, bounded_lines, nested_record, stream_error
-from .turns import is_conversation
 
 LARGEST_JSON = 250_000_000  # characters: unlike JSON Lines, it is parsed whole
 

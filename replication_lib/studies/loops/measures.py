@@ -2,8 +2,8 @@
 
 import pandas as pd
 
+from ...detect.detection import find_loops
 from ...loops.cycles import OUTCOMES, unit_key
-from ...loops.detection import find_loops
 from ...stats import Estimate, bootstrap_mean, wilson
 
 # Table 2 of Mahaut and Franzon (2025): the share of Pile prompts that repeat. Every ICL prompt did.

@@ -7,8 +7,8 @@ import pandas as pd
 
 from ...decoding.engines import Setup, deployment, keywords
 from ...decoding.remedies import GUARD, REMEDIES, UNTOUCHED, contestants, setting_name, transformers_arguments
-from ...loops.detection import find_loops
-from ...loops.stretches import sustained_loops
+from ...detect.detection import find_loops
+from ...detect.stretches import sustained_loops
 from ...models.model import Model
 from ...models.vocabulary import Vocabulary
 from ...report.display import Block, details, findings, note, table

@@ -2,8 +2,8 @@
 
 import pandas as pd
 
+from ...detect.stretches import sustained_loops
 from ...loops.repeats import repeated_ngram_share
-from ...loops.stretches import sustained_loops
 from ...stats import bounded_mean, independent_mean
 from .contest import STARTS
 

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ...checkpoints import Tensors
 from ...heads.writes import activations
 from ...models.memory import halving
 from ...models.model import Model
 from ...models.norms import Norm
 from ...models.products import matmul
 from ...models.projections import Projection
+from ...store import Tensors
 
 _SCRIPTS_RATE = 1e-3
 _BATCH, _CHECKED_ROWS = 128, 1024

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ...checkpoints import Checkpoints, Tensors
 from ...errors import InputError
 from ...heads.names import configured_layout, locate, paper_heads
 from ...progress import progress
 from ...runs.tables import plain_values
+from ...store import Checkpoints, Tensors
 from . import lenses
 from .confidence import stepwise_confidence
 from .contrast import READINGS, Seen, lens_contrast, read_places

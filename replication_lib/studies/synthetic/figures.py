@@ -6,8 +6,8 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
+from ...methods.synthetic.conditions import NO_REPEATS
 from ...report.theme import Style, finish
-from .conditions import NO_REPEATS
 
 # Colour tells the sequence tokens' generator, and the dash the others'; shades keep each condition apart.
 DATA_STYLES = {

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from tokenizers import Tokenizer
 
+from ...methods.synthetic.conditions import NINE, ORIGINAL
 from ...report.display import Block, about, findings, note, table
 from ...report.marked_text import with_visible_whitespace
 from ...report.theme import percent
 from ...report.wording import corpus_name, counted, listed, rounded
 from ...runs.settings import Settings
 from ...text.corpus import BUILT_IN
-from .conditions import NINE, ORIGINAL
 from .structure import repetition_offsets, sequence_mask, tied_groups
 from .text_rows import CODE_PACKAGES
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...errors import InputError, require_count, require_seed
-from .conditions import NO_REPEATS, generators, uniform_share
+from ...methods.synthetic.conditions import NO_REPEATS, generators, uniform_share
 from .structure import checked_rows, chunks, repetition_offsets, sequence_mask, tied_groups
 
 _MOST_REDRAWS = 200

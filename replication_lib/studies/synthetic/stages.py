@@ -11,10 +11,10 @@ import pandas as pd
 import torch
 from tokenizers import Tokenizer
 
-from ...checkpoints import Checkpoints, Tensors
+from ...methods.synthetic.conditions import NINE, ORIGINAL
 from ...runs.settings import Settings
+from ...store import Checkpoints, Tensors
 from ...text.corpus import BUILT_IN
-from .conditions import NINE, ORIGINAL
 from .measures import distributions, summary
 from .replacement import condition_rows
 from .structure import repetition_offsets

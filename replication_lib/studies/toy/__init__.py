@@ -5,10 +5,10 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
 from ...errors import InputError
+from ...methods.synthetic.conditions import named_conditions
 from ...runs.fields import Grid, Probability, Whole, items
 from ...runs.study import Study
 from ..synthetic import SyntheticSettings
-from ..synthetic.conditions import named_conditions
 
 Conditions = Annotated[list[str], BeforeValidator(items), AfterValidator(named_conditions)]
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from ...methods.synthetic.conditions import NINE, ORIGINAL
 from ..evidence import Measured, over_seeds
-from ..synthetic.conditions import NINE, ORIGINAL
 from .measures import mix_correlations, outcomes, ratios
 from .probes import FORMED
 

@@ -7,9 +7,9 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
+from ...methods.synthetic.conditions import ORIGINAL
 from ...report.labels import label_points, padded_range
 from ...report.theme import NEUTRAL, band, finish
-from ..synthetic.conditions import ORIGINAL
 from ..synthetic.figures import DATA_STYLES, KEY
 from .probes import FORMED, PROBES
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import pandas as pd
 
+from ...methods.synthetic.conditions import ORIGINAL
 from ...report.display import Block, findings, note, table
 from ...report.wording import counted, listed
 from ...runs.settings import Settings
-from ..synthetic.conditions import ORIGINAL
 from ..synthetic.findings import toy_corpus_name
 from .probes import PROBES
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from ...heads.names import locate
+from ...methods.synthetic.conditions import ORIGINAL
 from ...stats import t_interval
-from ..synthetic.conditions import ORIGINAL
 from .probes import FORMED, PROBES
 
 _MODEL = ["condition", "seed"]

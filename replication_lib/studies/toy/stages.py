@@ -13,11 +13,11 @@ import pandas as pd
 import torch
 
 from ...errors import InputError
+from ...methods.synthetic.conditions import mixed_condition
 from ...models.loading import choose_device
 from ...models.memory import free_bytes
 from ...progress import Advance, progress
 from ...runs.remote import on_workers
-from ..synthetic.conditions import mixed_condition
 from ..synthetic.replacement import condition_rows
 from ..synthetic.stages import training_steps
 from ..synthetic.text_rows import TextRows

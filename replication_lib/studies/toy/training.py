@@ -14,8 +14,8 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from ...checkpoints import write_whole
 from ...errors import InputError
+from ...store import write_whole
 from .gradients import set_gradients
 from .losses import full_loss, negative_chances, sampled_loss
 from .optimiser import Optimiser

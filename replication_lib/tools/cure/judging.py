@@ -3,8 +3,8 @@
 import pandas as pd
 
 from ...decoding.remedies import UNTOUCHED, setting_name
-from ...loops.detection import TextLoop, find_loops
-from ...loops.echoes import first_echo
+from ...detect.detection import TextLoop, find_loops
+from ...detect.echoes import first_echo
 
 SETTING = ["remedy", "strength"]
 # An answer that ends with less than this share of the plain one's text, before any loop, was cut short.

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from ...checkpoints import write_whole
 from ...decoding.engines import Setup, deployment
 from ...errors import InputError
 from ...models.model import Model
 from ...report.display import Block
+from ...store import write_whole
 
 TITLE = "A cure for loops"
 

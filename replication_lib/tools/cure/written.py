@@ -10,7 +10,6 @@ from typing import Any
 
 import pandas as pd
 
-from ...checkpoints import write_whole
 from ...decoding.decoder import Row
 from ...decoding.generation import continuations
 from ...decoding.guard import Guard
@@ -18,6 +17,7 @@ from ...decoding.remedies import MODEL_DEFAULTS, REMEDIES, UNTOUCHED, setting_na
 from ...decoding.remedy_choosers import finish_under, model_defaults
 from ...models.model import Model
 from ...progress import portion, progress
+from ...store import write_whole
 
 _ROWS_BETWEEN_SAVES = 64
 _VERSION = 1  # raise it when a fix changes what a remedy writes

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ...decoding.decoder import decode
 from ...decoding.engines import Setup
+from ...detect.detection import find_loops
 from ...errors import InputError, require_count, require_seed
 from ...heads.ablation import mean_documents
 from ...heads.effects import COPIES, context_with_two_copies, loop_survival
@@ -15,7 +16,6 @@ from ...heads.means import mean_activations
 from ...heads.readings import COMPARED
 from ...loops.confidence import confidence
 from ...loops.contexts import contexts
-from ...loops.detection import find_loops
 from ...loops.pairs import build_pairs
 from ...loops.repeats import Repeat
 from ...models.loading import load_model

@@ -6,8 +6,8 @@ import pandas as pd
 
 from ...decoding.engines import deployment
 from ...decoding.remedies import GUARD, UNTOUCHED, setting_name
+from ...detect.detection import TextLoop
 from ...heads.readings import COMPARED
-from ...loops.detection import TextLoop
 from ...report.display import Block, details, findings, heading, note, table
 from ...report.marked_text import TEXT_STYLE, marked_tokens, span, with_visible_whitespace
 from ...report.theme import CONDITION_STYLES

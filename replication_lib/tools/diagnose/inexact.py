@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from ...loops.detection import TextLoop
+from ...detect.detection import TextLoop
 
 
 def loop_parts(tokens: pd.DataFrame, loop: TextLoop) -> pd.Series:

@@ -12,8 +12,8 @@ from ...decoding.decoder import Row, finish
 from ...decoding.remedies import REMEDIES, USUAL
 from ...decoding.remedy_choosers import chooser
 from ...decoding.sampling import row_keys
+from ...detect.stretches import sustained_loops
 from ...loops.repeats import repeated_ngram_share
-from ...loops.stretches import sustained_loops
 from ...models.model import Model
 
 # Above this share of repeated 4-grams, a setting has only swapped the loop for a near-loop.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from ...decoding.engines import Setup
-from ...loops.detection import TextLoop
+from ...detect.detection import TextLoop
 from ...loops.repeats import Repeat
 from ...report.display import Block
 from ..cure.result import Cure

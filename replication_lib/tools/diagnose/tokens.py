@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import pandas as pd
 import torch
 
+from ...detect.stretches import sustained_loops
 from ...loops.cycles import classify
 from ...loops.repeats import Repeat
-from ...loops.stretches import sustained_loops
 from ...models.model import LOGIT_ROWS, Model
 
 

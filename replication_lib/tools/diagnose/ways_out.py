@@ -3,8 +3,8 @@
 from ...decoding.decoder import Row, decode
 from ...decoding.remedies import GUARD
 from ...decoding.remedy_choosers import finish_under
-from ...loops.detection import find_loops
-from ...loops.stretches import sustained_loops
+from ...detect.detection import find_loops
+from ...detect.stretches import sustained_loops
 from ...models.model import Model
 from .result import Diagnosis, WayOut
 from .tokens import easiest_exit

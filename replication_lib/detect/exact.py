@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .repeats import Repeat
+from ..loops.repeats import Repeat
 from .stretches import end_of_stretch, stretches
 
 # Bytes of UTF-8 stand in for tokens in every script: this is 20 short words, or 20 Chinese characters.

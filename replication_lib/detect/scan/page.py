@@ -12,7 +12,7 @@ from ...report.marked_text import TEXT_STYLE, aside, span, with_visible_whitespa
 from ...report.pages import render_page
 from ...report.theme import percent
 from ...report.wording import counted, listed
-from ...text.turns import ANSWER
+from ..logs.turns import ANSWER
 from .figures import lengths_figure, rates_figure, shortened
 from .findings import GROUPS_SHOWN, measures, rates_table, what_was_read
 from .scan import Scan

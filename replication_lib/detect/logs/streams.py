@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .records import stream_error
+from ...text.records import stream_error
 from .turns import Turn
 
 _LONGEST_PIECE = 100  # bytes. A longer text that is marked as unfinished is a response that the server gave up on.

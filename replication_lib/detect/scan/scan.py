@@ -11,14 +11,14 @@ from typing import Any
 from tqdm import tqdm
 
 from ...errors import InputError, printable
-from ...loops.detection import LEAST_BYTES, find_loops
-from ...text.chat_logs import read_log
 from ...text.columns import NoColumnError, some_names
-from ...text.log_fields import OUTPUT_COLUMNS
-from ...text.named_field import NamedField
 from ...text.records import Record, well_formed
-from ...text.streams import PieceWatch, refuse_piece
-from ...text.turns import MODEL, USER
+from ..detection import LEAST_BYTES, find_loops
+from ..logs.chat_logs import read_log
+from ..logs.log_fields import OUTPUT_COLUMNS
+from ..logs.named_field import NamedField
+from ..logs.streams import PieceWatch, refuse_piece
+from ..logs.turns import MODEL, USER
 from .conversations import Conversations, Response
 from .sources import Source
 from .tally import SHOWN_CHARACTERS, Tally

@@ -3,10 +3,10 @@
 import re
 from typing import Any, NamedTuple
 
-from .columns import column_error
+from ...text.columns import column_error
+from ...text.records import Record, well_formed
 from .log_fields import Meaning, meaning_of
 from .log_walk import Found, Rank, Walk
-from .records import Record, well_formed
 from .turns import (
     MODEL,
     USER,

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ...text.chat_logs import Reading
-from ...text.turns import MODEL, SYSTEM, USER, Call, Turn
+from ..logs.chat_logs import Reading
+from ..logs.turns import MODEL, SYSTEM, USER, Call, Turn
 
 _LONGEST_ROUND = 4  # turns, as when an agent goes back and forth between two calls
 _OPEN_CONVERSATIONS = 1000

@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from .records import well_formed
+from ...text.records import well_formed
 
 MODEL, USER, SYSTEM, TOOL = "model", "user", "system", "tool"
 ANSWER, REASONING, TOOL_ARGUMENTS = PARTS = ("answer", "reasoning", "tool_arguments")

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import AnyStr
 
-from .cycles import SUSTAINED_COPIES, SUSTAINED_TOKENS
-from .repeats import Repeat
+from ..loops.cycles import SUSTAINED_COPIES, SUSTAINED_TOKENS
+from ..loops.repeats import Repeat
 
 # A last copy may fall this short, since texts are often stripped of the line breaks that would complete it.
 SHORTFALL = 2

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from ..errors import InputError
+from ...errors import InputError
+from ...text.records import stream_error, well_formed
 from .log_fields import Meaning, log_in_cell, meaning_of, unflattened
-from .records import stream_error, well_formed
 from .streams import refuse_piece
 from .turns import (
     CALL_KEYS,

@@ -9,8 +9,8 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import Any
 
-from ..errors import InputError
-from .columns import Columns
+from ...errors import InputError
+from ...text.columns import Columns
 from .turns import plain_key
 
 

@@ -7,12 +7,12 @@ from typing import Any
 import jmespath
 from jmespath.exceptions import JMESPathError
 
-from ..errors import InputError, first_line
+from ...errors import InputError, first_line
+from ...text.columns import Columns, column_error
+from ...text.records import Record
 from .chat_logs import Reading, may_lack_answer
-from .columns import Columns, column_error
 from .log_fields import Meaning, meaning_of, parsed_cell
 from .log_walk import Walk
-from .records import Record
 from .turns import CONTENT_KEYS, MODEL, REASONING_KEYS, Turn, finish_reason, plain_key, read_turn, speaker
 
 _NAME = re.compile(r'"([^"]+)"|([A-Za-z_]\w*)\b(?!\()')

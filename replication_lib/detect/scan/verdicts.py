@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...loops.detection import TextLoop, lost_characters
 from ...text.records import well_formed
-from ...text.turns import ANSWER, TOOL_ARGUMENTS
+from ..detection import TextLoop, lost_characters
+from ..logs.turns import ANSWER, TOOL_ARGUMENTS
 from .conversations import Response
 
 ACROSS_TURNS = "across_turns"

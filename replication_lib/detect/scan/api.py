@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from ...errors import InputError, require_count
-from ...loops.detection import LEAST_BYTES
 from ...text.columns import Columns
 from ...text.files import exists
 from ...text.records import Record, nested_record
+from ..detection import LEAST_BYTES
 from .findings import what_was_read
 from .scan import Scan
 from .sources import Source, sources

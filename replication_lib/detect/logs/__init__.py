@@ -1,0 +1,1 @@
+"""Read chat logs into turns."""

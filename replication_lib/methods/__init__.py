@@ -1,0 +1,1 @@
+"""Methods that are too long for a cell of a notebook."""

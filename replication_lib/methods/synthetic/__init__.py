@@ -1,0 +1,1 @@
+"""Training text with the same repeats, made of other tokens."""
