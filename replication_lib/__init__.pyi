@@ -24,9 +24,12 @@ from .lens.contrast import contrast as contrast
 from .lens.lens import load_lens as load_lens
 from .lens.training import train_lens as train_lens
 from .loops.confidence import confidence as confidence
+from .loops.confidence import cycle_tokens as cycle_tokens
 from .loops.contexts import contexts as contexts
 from .loops.cycles import find_cycle as find_cycle
+from .loops.pairs import aligned as aligned
 from .loops.pairs import build_pairs as build_pairs
+from .loops.pairs import fixed_cohort as fixed_cohort
 from .loops.rouge import rouge_l as rouge_l
 from .loops.tokens import read_activations as read_activations
 from .loops.tokens import token_table as token_table

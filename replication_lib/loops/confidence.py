@@ -1,69 +1,55 @@
 """How sure the model is of each copy of a unit."""
 
 import pandas as pd
-import torch
-from torch import Tensor
 
 from ..errors import require_count
 from ..models.memory import halving
 from ..models.model import Model, require_model
 from ..models.products import narrow_passes
 from ..progress import progress
-from .pairs import CONDITIONS, context, copies_in_context, measured_cycles, numbered, prefix
+from .contexts import contexts
+from .pairs import CONDITIONS, copies_in_context, measured_cycles, numbered
 from .tables import require_pairs
-
-_COLUMNS = {
-    "prompt": "str",
-    "condition": "str",
-    "cycle": "int64",
-    "copies_in_context": "int64",
-    "probability": "float64",
-    "entropy": "float64",
-    "pair": "int64",
-    "unit": "str",
-    "prior_overlap": "float64",
-}
+from .tokens import measured_tokens
 
 
 @halving
-@torch.no_grad()
+def cycle_tokens(model: Model, pairs: pd.DataFrame, *, cycles: int = 10) -> pd.DataFrame:
+    """Return a row for each token of the copy that follows each cycle, in every condition that a pair has.
+
+    A cycle counts if it is below `cycles`, its copy was really generated, and it fits the model's context.
+    The columns are `token_table`'s, without strings and rivals, and those that `confidence` labels its rows with.
+    """
+    require_model(model)
+    require_pairs(pairs, model.vocabulary, "unit", "prior_overlap")
+    require_count("cycles", cycles)
+    counts = pd.Series([measured_cycles(pair, cycles, model.vocabulary.context_length) for pair in pairs.itertuples()])
+    kept = pairs.reset_index(drop=True).assign(pair=counts.index, copies=counts)[counts > 0]
+    # A causal model reads every earlier cycle on its way to the last, so one text serves them all.
+    natural = contexts(kept, cycles, "natural", or_fewer=True)
+    shown = contexts(kept.assign(copies=kept.copies + 1), cycles + 1, CONDITIONS[1:], or_fewer=True)
+    texts = pd.concat([natural, shown]).sort_values("pair", kind="stable", ignore_index=True)
+    starts = [text.copy_starts[copies_in_context(text.condition, 0)] for text in texts.itertuples()]
+    with narrow_passes(model.bridge), progress("Measuring confidence", len(texts)) as advance:
+        tokens = measured_tokens(model, texts, starts, advance=advance)
+    owners = pairs.assign(pair=[number for number, _ in numbered(pairs)]).iloc[tokens.pair].reset_index(drop=True)
+    tokens = tokens.assign(
+        pair=owners.pair.astype(int),
+        prompt=owners.prompt,
+        prior_overlap=owners.prior_overlap,
+        cycle=tokens["copy"] - 1 - (tokens.condition != "natural"),
+        copies_in_context=tokens["copy"] - 1,
+    )
+    return model.marked(tokens, pairs)
+
+
 def confidence(model: Model, pairs: pd.DataFrame, *, cycles: int = 10) -> pd.DataFrame:
     """Return a row for each pair, condition and cycle below `cycles` whose copy was really generated.
 
     `probability` (of the unit's token) and `entropy` (in nats) are means over the copy that follows
     the cycle's context. `pair` is the pair's row number in `pairs`, unless they have such a column.
     """
-    require_model(model)
-    require_pairs(pairs, model.vocabulary, "unit", "prior_overlap")
-    require_count("cycles", cycles)
-    jobs = [
-        (number, pair, condition, count)
-        for number, pair in numbered(pairs)
-        if (count := measured_cycles(pair, cycles, model.vocabulary.context_length))
-        for condition in CONDITIONS
-        if prefix(pair, condition) is not None
-    ]
-    sequences = [context(pair, condition, count) for _, pair, condition, count in jobs]
-    means = {}
-    with narrow_passes(model.bridge), progress("Measuring confidence", len(pairs)) as advance:
-        # A causal model reads every earlier cycle on its way to the last, so one pass serves them all.
-        measured = [count * pair.period for _, pair, _, count in jobs]
-        for index, per_token in model.next_token_measures(sequences, measured, _probability_and_entropy):
-            means[index] = per_token.double().numpy().reshape(jobs[index][-1], -1, 2).mean(axis=1)
-            advance(len(pairs) / len(jobs))
-    records = [
-        (
-            *(pair.prompt, condition, cycle, copies_in_context(condition, cycle)),
-            *means[index][cycle],
-            *(number, pair.unit, pair.prior_overlap),
-        )
-        for index, (number, pair, condition, count) in enumerate(jobs)
-        for cycle in range(count)
-    ]
-    return model.marked(pd.DataFrame(records, columns=list(_COLUMNS)).astype(_COLUMNS), pairs)
-
-
-def _probability_and_entropy(logits: Tensor, tokens: Tensor) -> Tensor:
-    logs = logits.log_softmax(-1).clamp_(min=-80)  # below this, exp is slow and adds nothing
-    probabilities = logs.exp()
-    return torch.stack([probabilities.gather(1, tokens)[:, 0], -torch.linalg.vecdot(probabilities, logs)], dim=1)
+    tokens = cycle_tokens(model, pairs, cycles=cycles)
+    keys = ["prompt", "condition", "cycle", "copies_in_context", "pair", "unit", "prior_overlap"]
+    means = tokens.groupby(keys, as_index=False, sort=False)[["probability", "entropy"]].mean()
+    return model.marked(means, pairs)

@@ -17,11 +17,13 @@ _COLUMNS = {
 }
 
 
-def contexts(pairs: pd.DataFrame, copies: int = 3, conditions: Sequence[str] = ("natural", "icl")) -> pd.DataFrame:
+def contexts(
+    pairs: pd.DataFrame, copies: int = 3, conditions: Sequence[str] = ("natural", "icl"), *, or_fewer: bool = False
+) -> pd.DataFrame:
     """Return a row for each pair and condition: what stands before the loop, and then `copies` of the unit.
 
     `copy_starts` holds the position of each copy's first token in `context_ids`. A pair is left out if the model
-    did not really write that many copies.
+    did not really write that many copies; with `or_fewer`, it is kept with those that it did write.
     """
     require_count("copies", copies)
     if not isinstance(pairs, pd.DataFrame) or "unit_ids" not in pairs:
@@ -32,9 +34,10 @@ def contexts(pairs: pd.DataFrame, copies: int = 3, conditions: Sequence[str] = (
             raise unknown_name("condition", condition, CONDITIONS)
     rows = []
     for number, pair in numbered(with_pair_numbers(pairs)):
+        count = min(copies, pair.copies) if or_fewer else copies
         for condition in wanted:
-            if pair.copies >= copies and (before := prefix(pair, condition)) is not None:
-                ids = before + [int(token) for token in pair.unit_ids] * copies
+            if 0 < count <= pair.copies and (before := prefix(pair, condition)) is not None:
+                ids = before + [int(token) for token in pair.unit_ids] * count
                 rows.append(
                     (number, pair.unit, condition, pair.period, ids, [*range(len(before), len(ids), pair.period)])
                 )

@@ -80,6 +80,21 @@ def measured_cycles(pair: Any, cycles: int, context_length: int) -> int:
     return max(0, min(cycles, pair.copies, (context_length - longest) // pair.period))
 
 
+def aligned(table: pd.DataFrame) -> pd.DataFrame:
+    """Stack a table by cycle under both ways of lining the conditions up: add `alignment`, and its value as `step`.
+
+    At equal copies ICL reaches one step further than Natural, so a step keeps only the pairs that have Natural there.
+    """
+    stacked = pd.concat([table.assign(alignment=name, step=table[name]) for name in ALIGNMENTS], ignore_index=True)
+    natural = stacked.condition.eq("natural").groupby([stacked.alignment, stacked.step, stacked.pair]).transform("any")
+    return stacked[natural].reset_index(drop=True)
+
+
+def fixed_cohort(table: pd.DataFrame, cycles: int) -> pd.DataFrame:
+    """Keep only pairs measured at every cycle: long units dropping out would otherwise bend the curve."""
+    return table[table.pair.isin(table.pair[table.cycle == cycles - 1])]
+
+
 def _pair(loop: Any, documents: list[tuple[str, list[int]]], seed: int) -> tuple:
     prompt_ids, generated = _ints(loop.prompt_ids), _ints(loop.generated_ids)
     onset, period = int(loop.onset), int(loop.period)
@@ -119,8 +134,3 @@ def _unrelated_text(documents: list[tuple[str, list[int]]], prompt: str, length:
 def _ints(ids: Sequence[int]) -> list[int]:
     # Lists come back from Parquet as arrays, on which + and * would do arithmetic.
     return [int(token) for token in ids]
-
-
-def fixed_cohort(confidence: pd.DataFrame, cycles: int) -> pd.DataFrame:
-    """Keep only pairs measured at every cycle: long units dropping out would otherwise bend the curve."""
-    return confidence[confidence.pair.isin(confidence.pair[confidence.cycle == cycles - 1])]

@@ -1,5 +1,6 @@
 """Read texts token by token, under hooks that know which text they see."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -13,15 +14,16 @@ from torch import Tensor
 from ..errors import InputError, first_line, unknown_name
 from ..models.memory import halving
 from ..models.model import Model, require_model
+from ..progress import Advance
 from .contexts import as_contexts, labels
 
 # (one text's activation, without the batch axis; its row of the table) -> a replacement, or None
 Hook = Callable[[Tensor, Any], Tensor | None]
-_MEASURES = ["probability", "log_odds", "entropy", "rival_id", "rival_probability"]
+_MEASURES = ["probability", "log_odds", "entropy"]
+_RIVAL = ["rival_id", "rival_probability"]
 
 
 @halving
-@torch.no_grad()
 def token_table(model: Model, texts: pd.DataFrame, hooks: Mapping[str, Hook] | None = None) -> pd.DataFrame:
     """Return a row for each token of `contexts`'s or `generate`'s table, but the first, which nothing predicts.
 
@@ -30,34 +32,52 @@ def token_table(model: Model, texts: pd.DataFrame, hooks: Mapping[str, Hook] | N
     """
     require_model(model)
     table = as_contexts(texts)
-    sequences = model.vocabulary.prompt_ids(table.context_ids, new_tokens=0)
-    rows, values = list(table.itertuples()), {}
-    readable = [index for index, ids in enumerate(sequences) if len(ids) > 1]
+    table = table.assign(context_ids=model.vocabulary.prompt_ids(table.context_ids, new_tokens=0))
+    tokens = measured_tokens(model, table, [1] * len(table), hooks, rivals=True).astype({"rival_id": int})
+    pieces = [piece for ids in table.context_ids for piece in model.vocabulary.pieces(ids)[1:]]
+    tokens.insert(list(tokens).index("probability"), "token", pd.Series(pieces, dtype="str"))
+    rivals = {token: model.vocabulary.decode([token]) for token in tokens.rival_id.unique()}
+    return model.marked(tokens.assign(rival=tokens.rival_id.map(rivals).astype("str")), texts)
+
+
+@torch.no_grad()
+def measured_tokens(
+    model: Model,
+    texts: pd.DataFrame,
+    starts: Sequence[int],
+    hooks: Mapping[str, Hook] | None = None,
+    *,
+    rivals: bool = False,
+    advance: Advance = lambda texts: None,
+) -> pd.DataFrame:
+    """Return the numbers of `token_table`, for each text's tokens from its position in `starts` on."""
+    rows, sequences, values = list(texts.itertuples()), list(texts.context_ids), {}
+    positions = [range(start, len(ids)) for start, ids in zip(starts, sequences, strict=True)]
+    readable = [index for index, places in enumerate(positions) if places]
     # Alone in its pass, a text has no padding, and its activation's axes are its own positions.
     for group in [[index] for index in readable] if hooks else [readable] * bool(readable):
         with _hooked(model, hooks or {}, rows[group[0]]):
-            # The last token is read too, so that a hook sees every position. What it predicts is dropped.
-            read = [[*sequences[index], 0] for index in group]
-            for place, found in model.next_token_measures(read, [len(ids) - 1 for ids in read], _measures):
-                values[group[place]] = found[:-1].numpy()
+            # The last token is read too if there is a hook to see it. What it predicts is dropped.
+            extra = [0] * model.hooked
+            read = [sequences[index] + extra for index in group]
+            counts = [len(positions[index]) + len(extra) for index in group]
+            for place, found in model.next_token_measures(read, counts, partial(_measures, rivals=rivals)):
+                values[group[place]] = found[: len(found) - len(extra)].numpy()
+                advance(1)
 
-    counts = [len(ids) - 1 for ids in sequences]
-    tokens = labels(table).iloc[np.arange(len(table)).repeat(counts)]
-    measured = np.concatenate([np.empty((0, len(_MEASURES))), *(values[index] for index in readable)])
-    tokens = tokens.reset_index(drop=True).assign(
-        position=[position for ids in sequences for position in range(1, len(ids))],
-        copy=[
-            copy
-            for row, ids in zip(rows, sequences, strict=True)
-            for copy in np.searchsorted(row.copy_starts, range(1, len(ids)), "right")
-        ],
-        token_id=[token for ids in sequences for token in ids[1:]],
-        token=[piece for ids in sequences for piece in model.vocabulary.pieces(ids)[1:]],
-        **dict(zip(_MEASURES, measured.T, strict=True)),
-    )
-    tokens = tokens.astype({"position": int, "copy": int, "token_id": int, "token": "str", "rival_id": int})
-    rivals = {token: model.vocabulary.decode([token]) for token in tokens.rival_id.unique()}
-    return model.marked(tokens.assign(rival=tokens.rival_id.map(rivals).astype("str")), texts)
+    places = [
+        (position, bisect_right(row.copy_starts, position), row.context_ids[position])
+        for row, text_positions in zip(rows, positions, strict=True)
+        for position in text_positions
+    ]
+    names = _MEASURES + _RIVAL * rivals
+    measured = np.concatenate([np.empty((0, len(names))), *(values[index] for index in readable)])
+    columns = [
+        labels(texts).iloc[np.arange(len(texts)).repeat(list(map(len, positions)))].reset_index(drop=True),
+        pd.DataFrame(places, columns=["position", "copy", "token_id"], dtype=int),
+        pd.DataFrame(measured, columns=names),
+    ]
+    return pd.concat(columns, axis=1)
 
 
 def read_activations(
@@ -110,9 +130,14 @@ def _require_hook_points(model: Model, names: Sequence[str]) -> None:
             raise InputError(f'"{name}" sees the positions of many texts at once. Hook "ln_final.hook_out" instead.')
 
 
-def _measures(logits: Tensor, tokens: Tensor) -> Tensor:
+def _measures(logits: Tensor, tokens: Tensor, rivals: bool) -> Tensor:
     logs = logits.log_softmax(-1)
-    own, others = logs.gather(1, tokens)[:, 0], logs.scatter(1, tokens, -torch.inf)
-    rival, bounded = others.max(-1), logs.clamp(min=-80)  # below this, exp is slow and adds nothing
-    entropy = -torch.linalg.vecdot(bounded.exp(), bounded)
-    return torch.stack([own.exp(), own - others.logsumexp(-1), entropy, rival.indices.float(), rival.values.exp()], 1)
+    own = logs.gather(1, tokens)[:, 0]
+    probabilities = logs.clamp_(min=-80).exp()  # below this, exp is slow and adds nothing
+    entropy = -torch.linalg.vecdot(probabilities, logs)
+    others = probabilities.scatter_(1, tokens, 0)  # summed, since 1 - p has no digits left when p is near 1
+    measures = [own.exp(), own - others.sum(-1).log(), entropy]
+    if rivals:
+        rival = others.max(-1)
+        measures += [rival.indices.float(), rival.values]
+    return torch.stack(measures, dim=1)
