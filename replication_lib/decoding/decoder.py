@@ -1,9 +1,14 @@
-"""Batched decoding in which drafts save time and never change a choice."""
+"""The one decoder. Drafts and shared passes save time, and never change a choice."""
 
-from collections import deque
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from math import ceil
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from ..models.cache import Cache, new_cache, rows_that_fit, warn_of_recomputation
 from ..models.memory import halving
@@ -11,15 +16,56 @@ from ..models.model import Model, similar_lengths
 from ..models.packed import PackedCache
 from ..models.products import is_large, narrow_passes
 from ..progress import progress
-from .asking import choices
-from .choosers import Chooser, greedy
-from .drafts import propose
-from .rows import Row, leaders
+from .sampling import Chooser, greedy
 
+_DRAFT_WINDOW, _LONGEST_DRAFT = 400, 127
+# A wrong draft token costs as much as a right one, so wait for evidence, and stake little more than it.
+_LEAST_EVIDENCE = 3
 # Where rows are padded, drafts wait a few steps for each other, so that their passes are wide enough to be efficient.
 _STEPS_BETWEEN_DRAFTS = 4
 # Any pass reads all the weights, and a GPU waits for each of its calls. Both take longer than a shorter draft saves.
 _SHORTEST_LARGE_DRAFT = 64
+
+
+@dataclass
+class Row:
+    """One text as it is being decoded."""
+
+    tokens: list[int]
+    prompt_length: int
+    key: int
+    remaining: int
+    choose: Chooser = greedy  # rows that hold the same one are asked together
+    ended: bool = False  # it chose end-of-text, which is not kept
+    cached: int = field(default=0, init=False)  # how many of the tokens the cache holds
+    draft: list[int] = field(default_factory=list, init=False)
+    # Other rows with the same tokens so far. They share its passes until their choices differ.
+    riders: list["Row"] = field(default_factory=list, init=False, repr=False, compare=False)
+
+    @property
+    def generated(self) -> list[int]:
+        return self.tokens[self.prompt_length :]
+
+    @property
+    def pending(self) -> list[int]:
+        return self.tokens[self.cached :] + self.draft
+
+    @property
+    def party(self) -> list["Row"]:
+        return [self, *self.riders]
+
+    def accept(self, choices: Iterable[int], end_ids: frozenset[int]) -> None:
+        """Take choices up to the first that leaves the draft: later ones assumed a history that is false."""
+        for choice, drafted in zip(choices, [*self.draft, None], strict=True):
+            if choice in end_ids:
+                self.ended, self.remaining = True, 0
+                break
+            self.tokens.append(choice)
+            self.remaining -= 1
+            if choice != drafted:
+                break
+        self.cached = len(self.tokens) - 1
+        self.draft = []
 
 
 def decode(
@@ -28,77 +74,113 @@ def decode(
     max_new_tokens: int,
     choose: Chooser = greedy,
     keys: Sequence[int] | None = None,
-    *,
-    drafts: bool = True,
-    batch_size: int | None = None,
 ) -> list[Row]:
     """Continue each prompt with `choose`, and return the finished rows in order."""
     rows = [
-        Row(list(prompt), len(prompt), key, max_new_tokens)
+        Row(list(prompt), len(prompt), key, max_new_tokens, choose)
         for prompt, key in zip(prompts, [0] * len(prompts) if keys is None else keys, strict=True)
     ]
-    finish(model, rows, choose, drafts=drafts, batch_size=batch_size)
+    finish(model, rows)
     return rows
 
 
 @halving
 @torch.no_grad()
-def finish(
-    model: Model, rows: Sequence[Row], choose: Chooser, *, drafts: bool = True, batch_size: int | None = None
-) -> None:
-    """Decode whatever remains of each row, in place. `choose` serves the rows that have no chooser of their own."""
+def finish(model: Model, rows: Sequence[Row], *, drafts: bool = True) -> None:
+    """Decode whatever remains of each row, in place."""
     unfinished = [row for row in rows if row.remaining]
     if not unfinished:
         return
     for row in unfinished:
         row.cached, row.draft = 0, []
     capacity = max(len(row.tokens) + row.remaining for row in unfinished)
-    batch_size = min(len(unfinished), batch_size or rows_that_fit(model, capacity))
+    slots = min(len(unfinished), rows_that_fit(model, capacity))
     warn_of_recomputation(model, capacity)
-    cache = new_cache(model, batch_size, capacity)
+    cache = new_cache(model, slots, capacity)
     packed = isinstance(cache, PackedCache)  # then one pass takes rows of any widths
     shortest_draft = _SHORTEST_LARGE_DRAFT if model.device.type != "cpu" or is_large(model.bridge) else 1
-    waiting = deque(leaders(unfinished, batch_size if cache.rewinds else 1))
+    waiting = deque(_leaders(unfinished, slots if cache.rewinds else 1))
     active: list[Row] = []  # a row's place in this list is its slot in the cache
     with narrow_passes(model.bridge), progress("Generating", sum(row.remaining for row in unfinished)) as advance:
-
-        def run(slots: Sequence[int]) -> None:
-            batch = [active[slot] for slot in slots]
-            everyone = [row for leader in batch for row in leader.party]
-            before = sum(row.remaining for row in everyone)
-            _extend(model, cache, batch, slots, choose)
-            advance(before - sum(row.remaining for row in everyone))
-
         while active or waiting:
             if drafts and cache.rewinds:
                 _draft(active, packed, shortest_draft)
-            room = batch_size - sum(map(_slots_expected, active))
+            room = slots - sum(map(_slots_expected, active))
             while waiting and (room := room - _slots_expected(waiting[0])) >= 0:
                 active.append(waiting.popleft())
-            twins = _twins(active) if cache.rewinds else {}
-            due = [slot for slot, row in enumerate(active) if (packed or len(row.pending) > 1) and slot not in twins]
+            due = [slot for slot, row in enumerate(active) if packed or len(row.pending) > 1]
             widths = [len(active[slot].pending) for slot in due]
             for group in (_end_to_end if packed else similar_lengths)(widths, model.batches.tokens):
-                run([due[index] for index in group])
-            for slot, leader in twins.items():
-                for row in active[slot].party:
-                    row.cached = len(row.tokens) - 1
-                cache.move(leader, slot, active[slot].cached)
-            waiting.extendleft(_regroup(active, cache, batch_size))
+                advance(_extend(model, cache, active, [due[index] for index in group]))
+            waiting.extendleft(_regroup(active, cache, slots))
             for _ in range(0 if packed else _STEPS_BETWEEN_DRAFTS):
                 if active:
-                    run(range(len(active)))
-                    waiting.extendleft(_regroup(active, cache, batch_size))
+                    advance(_extend(model, cache, active, range(len(active))))
+                    waiting.extendleft(_regroup(active, cache, slots))
+
+
+def _extend(model: Model, cache: Cache, active: list[Row], slots: Sequence[int]) -> int:
+    """Feed the rows of these slots in one pass, and return how many of their remaining tokens that settled."""
+    leaders = [active[slot] for slot in slots]
+    everyone = [row for leader in leaders for row in leader.party]
+    before = sum(row.remaining for row in everyone)
+    fed = cache.feed(slots, [row.cached for row in leaders], [row.pending for row in leaders])
+    states = [own[len(row.tokens) - 1 - row.cached : len(row.pending)] for row, own in zip(leaders, fed, strict=True)]
+    for row, choices in zip(everyone, _choices(model, torch.cat(states), leaders), strict=True):
+        row.accept(choices, model.end_ids)
+    return before - sum(row.remaining for row in everyone)
+
+
+def _choices(model: Model, states: Tensor, leaders: list[Row]) -> list[list[int]]:
+    """Ask each row of each party after its last token and after each drafted one. `states` has those, end to end."""
+    most = model.batches.logit_rows
+    size = ceil(len(states) / ceil(len(states) / most))  # equal chunks: a narrow last one would cost nearly as much
+    questions: dict[int, dict[Chooser, list[tuple]]] = defaultdict(lambda: defaultdict(list))  # by chunk and chooser
+    choices, first = list[list[int]](), 0
+    for leader in leaders:
+        drafted = np.array(leader.tokens + leader.draft)
+        lengths = range(len(leader.tokens), len(drafted) + 1)
+        for row in leader.party:
+            choices.append([])
+            for number, length in enumerate(lengths, start=first):
+                key = row.key, length - row.prompt_length
+                questions[number // size][row.choose].append((number % size, drafted[:length], key, choices[-1]))
+        first += len(lengths)
+    for number, logits in enumerate(map(model.logits, states.split(size))):
+        for choose, asked in questions[number].items():
+            for start in range(0, len(asked), most):
+                places, histories, keys, answers = map(list, zip(*asked[start : start + most], strict=True))
+                own = logits if places == list(range(len(logits))) else logits[places]
+                for answer, token in zip(answers, choose(own, histories, keys), strict=True):
+                    answer.append(token)
+    return choices
 
 
 def _draft(active: list[Row], packed: bool, shortest: int) -> None:
     """Among padded rows, keep short drafts only if all have one: then they replace steps, and are no extra pass."""
     limits = [min(row.remaining for row in leader.party) - 1 for leader in active]
-    drafts = [propose(row.tokens, limit, every_step=packed) for row, limit in zip(active, limits, strict=True)]
+    drafts = [_propose(row.tokens, limit, every_step=packed) for row, limit in zip(active, limits, strict=True)]
     free = packed or all(drafts)
     for leader, draft in zip(active, drafts, strict=True):
         for row in leader.party:
             row.draft = draft if free or len(draft) >= shortest else []
+
+
+def _propose(history: Sequence[int], limit: int, every_step: bool) -> list[int]:
+    """Continue the longest repeat that `history` ends in, for at most `limit` tokens.
+
+    A row that may draft at `every_step` loses little by a short draft, so it stakes only a quarter of the evidence.
+
+    >>> _propose([1, 2, 3] * 5, 4, every_step=False), _propose([1, 2, 3, 1, 2], 4, every_step=False)
+    ([1, 2, 3, 1], [])
+    """
+    text = "".join(map(chr, history[-_DRAFT_WINDOW:]))  # a string can be searched without a loop in Python
+    evidence = bisect_left(range(1, len(text)), True, key=lambda length: text[-length:] not in text[:-1])
+    stake = evidence // 4 if every_step else evidence * (evidence >= _LEAST_EVIDENCE)
+    if not stake:
+        return []
+    unit = history[text.rfind(text[-evidence:], 0, -1) + evidence - len(text) :]
+    return [unit[step % len(unit)] for step in range(min(stake, _LONGEST_DRAFT, limit))]
 
 
 def _end_to_end(widths: Sequence[int], tokens: int) -> list[list[int]]:
@@ -117,21 +199,21 @@ def _end_to_end(widths: Sequence[int], tokens: int) -> list[list[int]]:
     return groups
 
 
-def _twins(active: list[Row]) -> dict[int, int]:
-    """Map each new row to an earlier one with the same context, whose cache it can copy."""
-    seen: dict[tuple[int, ...], int] = {}
-    new = [(slot, row) for slot, row in enumerate(active) if row.cached == 0 and len(row.tokens) > 1]
-    firsts = {slot: seen.setdefault(tuple(row.tokens[:-1]), slot) for slot, row in new}
-    return {slot: leader for slot, leader in firsts.items() if slot != leader}
+def _leaders(rows: Iterable[Row], most: int) -> list[Row]:
+    """Put the unfinished rows that have the same tokens into parties of at most `most`, and return the first of each.
 
-
-def _extend(model: Model, cache: Cache, rows: list[Row], slots: Sequence[int], choose: Chooser) -> None:
-    """Feed the rows in one pass, and ask the chooser after each last token and each drafted one."""
-    states = cache.feed(slots, [row.cached for row in rows], [row.pending for row in rows])
-    needed = [own[len(row.tokens) - 1 - row.cached : len(row.pending)] for row, own in zip(rows, states, strict=True)]
-    everyone = [row for leader in rows for row in leader.party]
-    for row, tokens in zip(everyone, choices(model, torch.cat(needed), rows, choose), strict=True):
-        row.accept(tokens, model.end_ids)
+    >>> [len(row.party) for row in _leaders([Row([token], 1, 0, 9) for token in (5, 6, 5, 5)], most=2)]
+    [2, 1, 1]
+    """
+    alike: dict[tuple[int, ...], list[Row]] = {}
+    for row in rows:
+        row.riders = []
+        if row.remaining:
+            alike.setdefault(tuple(row.tokens), []).append(row)
+    parties = [same[start : start + most] for same in alike.values() for start in range(0, len(same), most)]
+    for first, *others in parties:
+        first.riders = others
+    return [party[0] for party in parties]
 
 
 def _slots_expected(leader: Row) -> int:
@@ -144,7 +226,7 @@ def _regroup(active: list[Row], cache: Cache, slots: int) -> list[Row]:
     standing = []
     for slot in [slot for slot, row in enumerate(active) if row.riders]:
         party = active[slot].party
-        active[slot], *parted = leaders(party, len(party)) or party[:1]
+        active[slot], *parted = _leaders(party, len(party)) or party[:1]
         for row in parted:
             if len(active) < slots:
                 cache.move(slot, len(active), row.cached)

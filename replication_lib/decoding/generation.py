@@ -1,8 +1,10 @@
 """Greedy and sampled continuations, and how each one ends."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from os.path import commonprefix
 
+import numpy as np
 import pandas as pd
 
 from ..errors import require_count, require_seed
@@ -10,8 +12,9 @@ from ..loops.cycles import classify
 from ..models.inputs import listed
 from ..models.model import Model, require_model
 from ..models.vocabulary import Prompt, Vocabulary
-from .decoder import Row
-from .remedy_choosers import Processor, checked_remedy, finish_under
+from .decoder import Row, finish
+from .remedies import UNTOUCHED, one_setting
+from .remedy_choosers import Processor, checked_remedy, chooser, finish_under
 from .sampling import checked_top_p, row_keys
 
 _COLUMNS = {
@@ -55,20 +58,56 @@ def sample(
     A row depends on the seed and its own prompt, not on the others. Identical prompts get different samples.
     """
     top_p, setting = checked_top_p(top_p), checked_remedy(remedy)
-    require_seed(seed)
-    require_count("max_new_tokens", max_new_tokens)
-    require_model(model)
-    given = list(listed(prompts, "prompts"))
-    vocabulary = model.vocabulary
-    prompt_ids = vocabulary.prompt_ids(given, max_new_tokens)
-    keys = row_keys(prompt_ids, seed)
-    rows = [Row(list(ids), len(ids), key, max_new_tokens) for ids, key in zip(prompt_ids, keys, strict=True)]
+    given, rows = _rows(model, prompts, seed, max_new_tokens)
     guards = finish_under(model, rows, *setting, top_p=top_p)
-    table = loops_table(vocabulary, given, prompt_ids, [(row.generated, row.ended) for row in rows])
+    table = _table(model, given, rows)
     if guards is not None:
         for name in _GUARD_COLUMNS:
             table.insert(len(table.columns) - 1, name, [getattr(guard, name) for guard in guards])
-    return model.marked(table)
+    return table
+
+
+def sweep(
+    model: Model,
+    prompts: Iterable[Prompt],
+    remedy: str,
+    strengths: Iterable[float],
+    seed: int = 0,
+    *,
+    max_new_tokens: int = 300,
+) -> pd.DataFrame:
+    """Return `sample`'s table for each prompt (`row`) at each `strength` of a remedy, such as "top_p" or "temperature".
+
+    A strength of 0 is greedy. All share their random numbers, and their passes for as long as they write the same text.
+    """
+    values = list(listed(strengths, "strengths"))
+    settings = [one_setting(UNTOUCHED if value == 0 else f"{remedy}={value}") for value in values]
+    given, starts = _rows(model, prompts, seed, max_new_tokens)
+    choosers = [chooser(*setting, model) for setting in settings]
+    rows = [replace(row, tokens=list(row.tokens), choose=choose) for row in starts for choose in choosers]
+    finish(model, rows)
+    table = _table(model, [prompt for prompt in given for _ in settings], rows)
+    return table.assign(
+        row=np.arange(len(given)).repeat(len(values)), strength=np.tile(np.array(values, float), len(given))
+    )
+
+
+def _rows(model: Model, prompts: Iterable[Prompt], seed: int, new_tokens: int) -> tuple[list[Prompt], list[Row]]:
+    require_seed(seed)
+    require_count("max_new_tokens", new_tokens)
+    require_model(model)
+    given = list(listed(prompts, "prompts"))
+    prompt_ids = model.vocabulary.prompt_ids(given, new_tokens)
+    keys = row_keys(prompt_ids, seed)
+    return given, [Row(ids, len(ids), key, new_tokens) for ids, key in zip(prompt_ids, keys, strict=True)]
+
+
+def _table(model: Model, prompts: list[Prompt], rows: list[Row]) -> pd.DataFrame:
+    prompt_ids, written = (
+        [row.tokens[: row.prompt_length] for row in rows],
+        [(row.generated, row.ended) for row in rows],
+    )
+    return model.marked(loops_table(model.vocabulary, prompts, prompt_ids, written))
 
 
 def loops_table(

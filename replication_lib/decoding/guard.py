@@ -1,117 +1,134 @@
-"""The guard's rules for one answer: when to go back, and how far.
+"""What the guard does to the logits once it has raised an alarm, and the guard inside the decoder."""
 
-It knows no engine, so our decoder and the wrapper around `transformers` follow the same rules.
-"""
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from bisect import bisect_right
-from collections.abc import Sequence, Set
+import numpy as np
+import torch
+from torch import Tensor
 
-from ..detect.detection import TextLoop, find_loops
-from ..detect.echoes import first_echo
-from ..detect.text_loop import BREAKS
-from ..detect.watcher import LoopWatcher
-from ..models.vocabulary import Vocabulary
-from .pressure import Design, Pressure
+from ..detect.guard import Guard
+from ..detect.wanted import FENCE
+from ..models.cache import cache_kind
+from ..models.model import Model
+from .decoder import Row, finish
+from .penalties import Histories, dry_factors
+from .sampling import Chooser, Key
 
-# Looks fall on fixed counts of tokens, so that drafts and batches cannot move an alarm.
-_TOKENS_BETWEEN_LOOKS = 8
-_NEAR_BREAK = 80  # characters
+_FINISHED = re.compile(r"(?:\n|[.!?\u3002\uff01\uff1f][\"”)]?)\Z")
+# "12.", "Dr.", "e.g.", a line that announces more, or an indented one, which may be code.
+_UNFINISHED = re.compile(r"(?:(?:\d|\b[A-Z][a-z]{0,2}|\.[a-z]|www)\.|[:,;]\s*|(?:    |\t).*\n)\Z")
+_ALARMS_THAT_SPARE_SPELLING = 2  # a loop may lie inside one word
 
 
-class Guard:
-    """Watches one answer of at most `limit` tokens. The first `kept` were given, and are never taken back."""
+class Design(NamedTuple):
+    """No design in benchmarks/guard_designs.py clearly beat this. Strengths are in logits, at the first alarm."""
 
-    design = Design()
+    phrase: float = 0.8  # DRY's multiplier
+    word: float = 0.6  # for each earlier use of a token
+    memory: int = 160  # kept tokens whose uses count: those of a long answer would ban "the" and the full stop
+    ending: float = 10  # what end-of-text has gained by the token limit
+    spares_spelling: bool = True
 
-    def __init__(
-        self,
-        vocabulary: Vocabulary,
-        prompt_ids: Sequence[int],
-        end_ids: Set[int],
-        limit: float,
-        retries: int,
-        kept: int = 0,
-    ) -> None:
-        self._vocabulary, self._prompt = vocabulary, vocabulary.decode(prompt_ids)
-        self._pressure = Pressure(vocabulary, self._prompt, end_ids, self.design)
-        self.limit, self._retries, self._kept = limit, retries, kept
-        self.alarms = self.discarded = 0  # the second counts the tokens that were taken back
-        self._watch_from(0, 0)
+
+DESIGN = Design()
+
+
+class Pressure:
+    """Steers one answer away from what it has already said, and towards its end."""
+
+    def __init__(self, guard: Guard) -> None:
+        self.guard = guard
+        self._texts: dict[int, str] = {}
+
+    def __call__(self, logits: Tensor, generated: Sequence[int]) -> Tensor:
+        """Lower one row's logits, twice as far with each alarm after the first."""
+        if not self.guard.alarms:
+            return logits
+        amounts, lowered = self._amounts(generated), logits.clone()
+        lowered[list(amounts)] -= logits.new_tensor(list(amounts.values()))
+        return lowered
+
+    def _amounts(self, generated: Sequence[int]) -> dict[int, float]:
+        guard, text, words = self.guard, "".join(map(self._text, generated)), self._words(generated)
+        factors = dry_factors(Histories.of([np.array(words, int)], [0], "cpu"))[0].tolist()
+        # In rising order, so that each token keeps its longest match.
+        amounts = {token: DESIGN.phrase * factor for factor, token in sorted(zip(factors, words[::-1], strict=False))}
+        counted_from = max(0, guard.resumed - DESIGN.memory, len(generated) - 2 * DESIGN.memory)
+        for token, count in Counter(self._words(generated[counted_from:])).items():
+            amounts[token] += DESIGN.word * count
+        if DESIGN.spares_spelling and guard.alarms <= _ALARMS_THAT_SPARE_SPELLING and text[-1:].isalpha():
+            amounts = {token: amount for token, amount in amounts.items() if not self._text(token)[:1].islower()}
+        if self._could_end(text):
+            room_used = (len(generated) - guard.resumed) / max(1, guard.limit - guard.resumed)
+            amounts |= dict.fromkeys(guard.end_ids, -DESIGN.ending * room_used)
+        return {token: amount * 2 ** (guard.alarms - 1) for token, amount in amounts.items()}
+
+    def _words(self, tokens: Sequence[int]) -> list[int]:
+        """Without digits and blanks, "6. Apple" repeats "5. Apple"."""
+        return [token for token in tokens if (bare := self._text(token).strip()) and not bare.isdigit()]
+
+    def _could_end(self, text: str) -> bool:
+        whole = self.guard.prompt + text
+        is_thinking = whole.rfind("<think>") > whole.rfind("</think>")
+        is_open = text.count(FENCE) % 2 or text.count("[") + text.count("{") > text.count("]") + text.count("}")
+        return bool(_FINISHED.search(text[-2:])) and not (is_thinking or is_open or _UNFINISHED.search(text[-200:]))
+
+    def _text(self, token: int) -> str:
+        if token not in self._texts:  # after another, since some tokenizers drop the space that opens a text
+            vocabulary = self.guard.vocabulary
+            self._texts[token] = vocabulary.decode([*vocabulary.encode("a"), token]).partition("a")[2]
+        return self._texts[token]
+
+
+@dataclass(kw_only=True)
+class _GuardedRow(Row):
+    """Going back is mostly free: the cache hides whatever lies past a row's end."""
+
+    guard: Guard
+    steered: Chooser  # its chooser from the first alarm on
+    rewinds: bool  # otherwise it leaves the batch at an alarm, to be read afresh
+
+    def accept(self, choices: Iterable[int], end_ids: frozenset[int]) -> None:
+        super().accept(choices, end_ids)
+        self.review()
+
+    def review(self) -> None:
+        reason = "stop" if self.ended else None if self.remaining else "length"
+        if (keep := self.guard.review(self.generated, reason)) is not None:
+            del self.tokens[self.prompt_length + keep :]
+            self.cached = min(self.cached, len(self.tokens) - 1)
+            self.choose, self.ended = self.steered, self.guard.gave_up
+            self.remaining = self.unwritten if self.rewinds else 0
 
     @property
-    def gave_up(self) -> bool:
-        """The loop came back once too often, so the answer ends at its first copy."""
-        return self.alarms > self._retries
-
-    def review(self, generated: Sequence[int], finish_reason: str | None = None) -> int | None:
-        """Read the answer's new tokens. On an alarm, return how many of its tokens to keep."""
-        if loop := self._stuck(generated):
-            seen = generated[: self._looked]
-        elif finish_reason and (loop := self._overlooked(generated, finish_reason)):
-            seen = generated
-        else:
-            return None
-        text = self._vocabulary.decode(seen)
-        place = min(_end_of_first_copy(text, found) for found in (loop, self._echo(text)) if found)
-        fitting = bisect_right(range(len(seen)), place, key=lambda count: len(self._vocabulary.decode(seen[:count])))
-        keep = fitting - 1
-        while keep and self._vocabulary.decode(seen[:keep]).endswith("\ufffd") and fitting - keep < 4:
-            keep -= 1  # never half of a character
-        keep = max(keep, self._kept)
-        self.alarms += 1
-        self.discarded += len(seen) - keep
-        self._watch_from(0, keep)
-        return keep
-
-    def notice(self, generated: Sequence[int]) -> None:
-        """Where nothing can be taken back: count an alarm, and watch only what is written after it."""
-        if self._stuck(generated):
-            self.alarms += 1
-            self._watch_from(self._looked, self._looked)
-
-    def amounts(self, generated: Sequence[int]) -> dict[int, float]:
-        """Return what to subtract from each token's logit."""
-        return self._pressure.amounts(generated, self.alarms, self._resumed, self.limit) if self.alarms else {}
-
-    def _overlooked(self, generated: Sequence[int], finish_reason: str) -> TextLoop | None:
-        """Read the whole answer: only now can it be told that a code fence was never closed.
-
-        One that ran out of tokens, or has looped before, has little to lose, so for it an echo is enough.
-        """
-        text, given = self._vocabulary.decode(generated), len(self._vocabulary.decode(generated[: self._kept]))
-        loops = find_loops(text, self._prompt, finish_reason=finish_reason)
-        echo = self._echo(text) if self.alarms or finish_reason == "length" else None
-        return next((loop for loop in [*loops, echo] if loop and loop.end > given), None)
-
-    def _echo(self, text: str) -> TextLoop | None:
-        """Given tokens can hold an echo that no retry would remove, so only whole answers are read for one."""
-        return None if self._kept else first_echo(text, self._prompt)
-
-    def _watch_from(self, start: int, resumed: int) -> None:
-        self._watcher, self._resumed = LoopWatcher(self._prompt), resumed
-        self._context = self._fed = start
-        self._looked = resumed - resumed % _TOKENS_BETWEEN_LOOKS
-
-    def _stuck(self, generated: Sequence[int]) -> TextLoop | None:
-        while self._looked + _TOKENS_BETWEEN_LOOKS <= len(generated):
-            self._looked += _TOKENS_BETWEEN_LOOKS
-            # With the piece before it, since some tokenizers drop the space that opens a text.
-            text = self._vocabulary.decode(generated[self._context : self._looked])
-            if text.endswith("\ufffd") and self._looked - self._fed < 4 * _TOKENS_BETWEEN_LOOKS:
-                continue
-            piece = text[len(self._vocabulary.decode(generated[self._context : self._fed])) :]
-            self._context, self._fed = self._fed, self._looked
-            if (loop := self._watcher.feed(piece)) and self._looked > self._kept:
-                return loop
-        return None
+    def unwritten(self) -> int:
+        return 0 if self.ended else int(self.guard.limit) - len(self.generated)
 
 
-def _end_of_first_copy(text: str, loop: TextLoop) -> int:
-    """An exact copy can begin and end inside a word, so move on to where a line, a sentence or a word ends."""
-    end = loop.first_copy_end
-    ahead = min(len(loop.unit), _NEAR_BREAK)
-    for breaks in BREAKS:
-        ends = (found.end() for found in breaks.finditer(text, loop.onset, end + ahead))
-        if place := next((place for place in ends if end <= place < end + ahead), None):
-            return place
-    return end
+def finish_guarded(model: Model, rows: Sequence[Row], guards: Sequence[Guard], choose: Chooser) -> None:
+    """Decode each row in place, under its guard. What it already holds is read first."""
+    rewinds, watched = cache_kind(model).rewinds, list[_GuardedRow]()
+    for row, guard in zip(rows, guards, strict=True):
+        start = list(row.tokens), row.prompt_length, row.key, row.remaining, choose, row.ended
+        watched.append(_GuardedRow(*start, guard=guard, steered=_steered(guard, choose), rewinds=rewinds))
+        watched[-1].review()
+    while any(row.unwritten for row in watched):
+        for row in watched:
+            row.remaining = row.unwritten
+        finish(model, watched)
+    for row, done in zip(rows, watched, strict=True):
+        row.tokens, row.ended, row.remaining = done.tokens, done.ended, 0
+
+
+def _steered(guard: Guard, choose: Chooser) -> Chooser:
+    press = Pressure(guard)
+
+    def steered(logits: Tensor, histories: Sequence[np.ndarray], keys: Sequence[Key]) -> list[int]:
+        written = (ids[len(ids) - count :].tolist() for ids, (_, count) in zip(histories, keys, strict=True))
+        return choose(torch.stack(list(map(press, logits, written))), histories, keys)
+
+    return steered

@@ -8,14 +8,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ..detect.guard import Guard
 from ..errors import InputError, require_count, require_seed
 from ..models.architecture import context_length
 from ..models.chat import is_conversation
 from ..models.loading import stated_end_ids
 from ..models.vocabulary import Prompt, Vocabulary
 from .generation import continuations
-from .guard import Guard
-from .penalties import less
+from .guard import Pressure
 from .remedies import GUARD, NEUTRAL, NEUTRAL_SAMPLING, REMEDIES
 from .sampling import checked_top_p, nucleus, row_keys
 
@@ -65,12 +65,11 @@ def guarded_generate(
     (prompt_ids,) = vocabulary.prompt_ids([prompt], max_new_tokens)
     end_ids = stated_end_ids(model, vocabulary) | {*([eos_token_id] if isinstance(eos_token_id, int) else eos_token_id)}
     guard = Guard(vocabulary, prompt_ids, end_ids, max_new_tokens, _RETRIES)
-    (key,) = row_keys([prompt_ids], seed or 0)
+    press, (key,) = Pressure(guard), row_keys([prompt_ids], seed or 0)
     keep: int | None = 0
 
     def steer(input_ids: Tensor, scores: Tensor) -> Tensor:
-        if guard.alarms:
-            scores = less(scores[0], guard.amounts(input_ids[0, len(prompt_ids) :].tolist()))[None]
+        scores = press(scores[0], input_ids[0, len(prompt_ids) :].tolist())[None]
         if top_p and seed is not None:
             return _only(scores, nucleus(top_p)(scores, [], [(key, input_ids.shape[1] - len(prompt_ids))]))
         return scores
@@ -132,34 +131,36 @@ class GuardProcessor:
         self._limit = max_new_tokens or inf
         self._vocabulary = Vocabulary(tokenizer, len(tokenizer), 0)
         self._end_ids = [token for token in end_ids or [tokenizer.eos_token_id] if token is not None]
-        self._guards: list[Guard] = []
+        self._pressures: list[Pressure] = []
         self._last: Tensor | None = None
         self._start = 0
 
     @property
     def alarms(self) -> list[int]:
-        return [guard.alarms for guard in self._guards]
+        return [press.guard.alarms for press in self._pressures]
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         if self._last is None:
             self._start = input_ids.shape[1]
-            self._guards = [
+            guards = (
                 Guard(self._vocabulary, ids, {*self._end_ids}, self._limit, _RETRIES) for ids in input_ids.tolist()
-            ]
+            )
+            self._pressures = list(map(Pressure, guards))
         elif not torch.equal(input_ids[:, :-1], self._last):
             raise InputError(
                 "A GuardProcessor follows one call of model.generate, a token at a time, so it does not suit beam "
                 'search or assisted decoding. Make a new one for each call; in this library, use remedy="guard".'
             )
         self._last, scores = input_ids, scores.clone()
-        for row, (guard, written) in enumerate(zip(self._guards, input_ids[:, self._start :].tolist(), strict=True)):
+        for row, press in enumerate(self._pressures):
+            written = input_ids[row, self._start :].tolist()
             if written and written[-1] in (*self._end_ids, self._vocabulary.tokenizer.pad_token_id):
                 continue  # it has ended, and its padding is no loop
-            guard.notice(written)
-            if guard.gave_up and self._end_ids:
+            press.guard.notice(written)
+            if press.guard.gave_up and self._end_ids:
                 scores[row] = _only(scores[row][None], self._end_ids)[0]
-            elif guard.alarms:
-                scores[row] = less(scores[row], guard.amounts(written))
+            else:
+                scores[row] = press(scores[row], written)
         return scores
 
 

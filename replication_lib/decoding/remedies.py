@@ -5,7 +5,6 @@ from math import isfinite, nan
 from typing import Any, NamedTuple
 
 from ..errors import InputError, unknown_name
-from . import penalties
 
 
 class Range(NamedTuple):
@@ -21,6 +20,9 @@ _NO_STRENGTH = Range("left out", lambda value: False)
 _SAMPLING = "picking tokens by chance"
 _USED_TOKENS = "penalising tokens it has already used"
 _PHRASES = "penalising repeated phrases"
+
+DRY_BASE, DRY_LEAST_MATCH = 1.75, 2
+DRY_BREAKERS = ("\n", ":", '"', "*")
 
 # Each argument of transformers.generate that can change a choice, at the value where it does not.
 NEUTRAL: dict[str, Any] = {
@@ -45,7 +47,7 @@ class Remedy(NamedTuple):
     samples: bool = False  # otherwise it takes the argmax
     argument: str | None = None  # of transformers.generate
     words: str = _SAMPLING
-    penalty: Callable[..., Any] | None = None  # (strength, logits, history, generated) -> logits
+    penalty: str | None = None  # the name of a function in penalties.py
     breakers: tuple[str, ...] = ()  # the penalty is also given the tokens that hold one of these
     retries: int | None = None
 
@@ -65,15 +67,13 @@ REMEDIES = {
         words="penalising tokens already in the text",
     ),
     "frequency_penalty": Remedy(
-        "frequency penalty", (0.2, 0.6, 2.0), _POSITIVE, words=_USED_TOKENS, penalty=penalties.frequency_penalty
+        "frequency penalty", (0.2, 0.6, 2.0), _POSITIVE, words=_USED_TOKENS, penalty="frequency"
     ),
-    "presence_penalty": Remedy(
-        "presence penalty", (0.5, 2.0, 5.0), _POSITIVE, words=_USED_TOKENS, penalty=penalties.presence_penalty
-    ),
+    "presence_penalty": Remedy("presence penalty", (0.5, 2.0, 5.0), _POSITIVE, words=_USED_TOKENS, penalty="presence"),
     "no_repeat_ngram": Remedy(
         "no-repeat n-gram", (8, 4, 2), _WHOLE, argument="no_repeat_ngram_size", words="forbidding repeated phrases"
     ),
-    "dry": Remedy("DRY", (0.05, 0.8, 3.0), _POSITIVE, words=_PHRASES, penalty=penalties.dry),
+    "dry": Remedy("DRY", (0.05, 0.8, 3.0), _POSITIVE, words=_PHRASES, penalty="dry"),
     "ablation": Remedy(
         "head ablation",
         (0.025, 0.05, 0.1),
@@ -81,11 +81,9 @@ REMEDIES = {
         words="switching heads off",
     ),
     "dry_breakers": Remedy(
-        "DRY with breakers", (0.8,), _POSITIVE, words=_PHRASES, penalty=penalties.dry, breakers=penalties.DRY_BREAKERS
+        "DRY with breakers", (0.8,), _POSITIVE, words=_PHRASES, penalty="dry", breakers=DRY_BREAKERS
     ),
-    "dry_c": Remedy(
-        "DRY-C", (0.8,), _POSITIVE, words=_PHRASES, penalty=penalties.dry_with_counts, breakers=penalties.DRY_BREAKERS
-    ),
+    "dry_c": Remedy("DRY-C", (0.8,), _POSITIVE, words=_PHRASES, penalty="dry_with_counts", breakers=DRY_BREAKERS),
     MODEL_DEFAULTS: Remedy("the model’s own settings", (0,), _NO_STRENGTH, words="using its generation config"),
     GUARD: Remedy("the guard", (0,), _NO_STRENGTH, words="taking a loop’s copies back and writing on anew", retries=3),
     "cut_off": Remedy("cutting off", (0,), _NO_STRENGTH, words="ending the text at a loop’s first copy", retries=0),

@@ -9,13 +9,13 @@ import torch
 import transformers
 from torch import Tensor
 
+from ..detect.guard import Guard
 from ..errors import InputError
 from ..models.model import Model
-from .batch_penalties import BATCHED, Histories, Penalty, no_repeat_ngram
-from .choosers import Chooser, Key
+from . import penalties
 from .decoder import Row, finish
-from .guard import Guard
-from .guarded_rows import finish_guarded, guarded
+from .guard import finish_guarded
+from .penalties import Histories
 from .remedies import (
     MODEL_DEFAULTS,
     NEUTRAL,
@@ -25,15 +25,15 @@ from .remedies import (
     one_setting,
     transformers_arguments,
 )
-from .sampling import nucleus
+from .sampling import Chooser, Key, nucleus
 
 # (input_ids [1, position], scores [1, d_vocab]) -> scores, as in transformers.
 Processor = Callable[[Any, Any], Any]
-_Penalty = Callable[[Tensor, np.ndarray, int], Tensor]
+_Penalty = Callable[[Tensor, Histories], Tensor]
 # In the order in which transformers applies them.
 _PROCESSORS = {
     "repetition_penalty": "RepetitionPenaltyLogitsProcessor",
-    "no_repeat_ngram_size": None,  # its own would take a batch's padding for tokens
+    "no_repeat_ngram_size": None,  # ours
     "temperature": "TemperatureLogitsWarper",
     "top_h": "TopHLogitsWarper",
     "top_k": "TopKLogitsWarper",
@@ -69,21 +69,20 @@ def finish_under(
 
     What a row already holds stays, unless `limits` say that the rows are plain answers of at most that many tokens.
     """
-    if not isinstance(remedy, str):  # it may not expect to be asked about tokens that are then thrown away
-        finish(model, rows, _penalised([_processed(remedy)], top_p), drafts=False)
-    elif (retries := retries_of(remedy)) is None:
-        finish(model, rows, chooser(remedy, strength, model, top_p))
-    else:
-        watched = []
+    if isinstance(remedy, str) and (retries := retries_of(remedy)) is not None:
+        guards = []
         for place, row in enumerate(rows):
             given = 0 if limits else len(row.generated)
             limit = limits[place] if limits else given + row.remaining
-            guard = Guard(model.vocabulary, row.tokens[: row.prompt_length], model.end_ids, limit, retries, given)
-            watched.append(guarded(row, guard))
-        finish_guarded(model, watched, nucleus(top_p))
-        for row, done in zip(rows, watched, strict=True):
-            row.tokens, row.ended, row.remaining = done.tokens, done.ended, 0
-        return [row.guard for row in watched]
+            prompt = row.tokens[: row.prompt_length]
+            guards.append(Guard(model.vocabulary, prompt, model.end_ids, limit, retries, given))
+        finish_guarded(model, rows, guards, nucleus(top_p))
+        return guards
+    choose = chooser(remedy, strength, model, top_p) if isinstance(remedy, str) else _processed(remedy, top_p)
+    for row in rows:
+        row.choose = choose
+    # A user's processor may not expect to be asked about tokens that are then thrown away.
+    finish(model, rows, drafts=isinstance(remedy, str))
     return None
 
 
@@ -106,9 +105,7 @@ def chooser(remedy: str, strength: float, model: Model | None = None, top_p: flo
     if entry.penalty is None or (entry.breakers and model is None):
         raise InputError(f'{remedy} is more than a rule for choosing. Use generate(model, prompts, remedy="{remedy}").')
     extra = {"breakers": _tokens_with(model.vocabulary.tokenizer, entry.breakers)} if model and entry.breakers else {}
-    if entry.penalty in BATCHED and strength >= 0:  # those can only lower a token
-        return _batched([partial(BATCHED[entry.penalty], strength, **extra)], top_p)
-    return _penalised([partial(entry.penalty, strength, **extra)], top_p)
+    return _penalised([partial(getattr(penalties, entry.penalty), strength, **extra)], top_p)
 
 
 def model_defaults(model: Model) -> dict[str, Any]:
@@ -129,57 +126,43 @@ def _as_transformers(arguments: Mapping[str, Any], top_p: float) -> Chooser:
             "Name the remedies to use, and leave out model_defaults."
         )
 
-    def penalty(name: str) -> Penalty:
+    def penalty(name: str) -> _Penalty:
         if (kind := _PROCESSORS[name]) is None:
-            return partial(no_repeat_ngram, active[name])
+            return partial(penalties.no_repeat_ngram, active[name])
         processor = getattr(transformers, kind)(
             float(active[name]) if isinstance(neutral[name], float) else active[name]
         )
         return lambda logits, histories: processor(histories.present, logits)
 
-    penalties = [penalty(name) for name in _PROCESSORS if name in active]
-    return _batched(penalties, top_p or float(arguments.get("do_sample", False)))
+    steps = [penalty(name) for name in _PROCESSORS if name in active]
+    return _penalised(steps, top_p or float(arguments.get("do_sample", False)))
 
 
-def _batched(penalties: Sequence[Penalty], top_p: float) -> Chooser:
-    draw = nucleus(top_p)
-
+def _penalised(steps: Sequence[_Penalty], top_p: float) -> Chooser:
     def choose(logits: Tensor, histories: Sequence[np.ndarray], keys: Sequence[Key]) -> list[int]:
-        batch = Histories.of(histories, keys, logits.device)
-        for penalise in penalties:
+        batch = Histories.of(histories, [generated for _, generated in keys], logits.device)
+        for penalise in steps:
             logits = penalise(logits, batch)
         if batch.tokens.shape[1] >= logits.shape[1] and not logits.amax(-1).isfinite().all():
             raise InputError("This remedy has banned every token of the vocabulary. Weaken it, or write fewer tokens.")
-        return draw(logits, histories, keys)
+        return nucleus(top_p)(logits, histories, keys)
 
     return choose
 
 
-def _processed(processor: Processor) -> _Penalty:
-    def penalise(logits: Tensor, history: np.ndarray, generated: int) -> Tensor:
+def _processed(processor: Processor, top_p: float) -> Chooser:
+    def scores(logits: Tensor, history: np.ndarray) -> Tensor:
         # A row at a time: a processor would count padding as history.
-        scores = processor(torch.from_numpy(history)[None], logits[None])
-        if not isinstance(scores, Tensor) or scores.shape != (1, len(logits)) or not scores.max().isfinite():
+        result = processor(torch.from_numpy(history)[None], logits[None])
+        if not isinstance(result, Tensor) or result.shape != (1, len(logits)) or not result.max().isfinite():
             raise InputError(
                 "A logits processor must return scores of the shape that it was given, with no NaN or +inf, "
                 "and leave some token possible."
             )
-        return scores[0]
-
-    return penalise
-
-
-def _penalised(penalties: Sequence[_Penalty], top_p: float) -> Chooser:
-    draw = nucleus(top_p)
+        return result
 
     def choose(logits: Tensor, histories: Sequence[np.ndarray], keys: Sequence[Key]) -> list[int]:
-        choices = []
-        # One transfer, and not one for each row. A sampler may be asked without histories.
-        for row, history, key in zip(logits.cpu(), histories or [np.empty(0, int)] * len(keys), keys, strict=True):
-            for penalise in penalties:
-                row = penalise(row, history, key[1])
-            choices += draw(row[None], [history], [key])
-        return choices
+        return nucleus(top_p)(torch.cat(list(map(scores, logits.cpu(), histories))), histories, keys)
 
     return choose
 

@@ -12,7 +12,6 @@ from .model import Model
 from .packed import PackedCache
 from .recurrent import RecurrentCache
 from .residual import MIXERS
-from .unwrapped import may_unwrap
 
 
 class Recomputation:
@@ -42,7 +41,7 @@ _warned: WeakSet[Model] = WeakSet()
 def new_cache(model: Model, rows: int, capacity: int) -> Cache:
     if recomputation_warning(model, capacity):
         return Recomputation(model, rows)
-    if capacity <= (model.vocabulary.window or capacity) and may_unwrap(model):
+    if capacity <= (model.vocabulary.window or capacity) and model.may_unwrap():
         return unwrapped_kind(model)(model, rows, capacity)
     return cache_kind(model)(model, rows, capacity)
 
@@ -92,8 +91,6 @@ def rows_that_fit(model: Model, capacity: int) -> int:
     row_bytes = 2 * layers * heads * config.d_head * capacity * model.dtype.itemsize + model.state_bytes
     weight_bytes = sum(weight.nbytes for weight in model.bridge.original_model.parameters())
     budget = model.batches.cache_bytes
-    if (
-        model.device.type == "cpu"
-    ):  # every pass reads all the weights, so a larger model needs more rows to be efficient
+    if model.device.type == "cpu":  # every pass reads all the weights, so a larger model needs more rows to pay
         budget = max(budget, min(2 * budget, 4 * weight_bytes), weight_bytes)
     return max(1, min(model.batches.rows, budget // max(1, row_bytes)))

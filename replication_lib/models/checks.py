@@ -52,7 +52,7 @@ def unwraps_at(model: Model, ids: list[int], expected: Tensor) -> int | None:
     plain = model.cacheable and cache_kind(model) is KeyValueCache and not model.ablation_problem
     if not (plain and network._supports_sdpa and model.dtype == torch.float32 and model.device.type != "mps"):
         return None
-    return checksum(model) if cache_is_exact(model, ids, expected, unwrapped_kind(model)) else None
+    return checksum(model.bridge) if cache_is_exact(model, ids, expected, unwrapped_kind(model)) else None
 
 
 def ablates_unwrapped(model: Model, ids: list[int]) -> tuple[str, ...]:

@@ -93,7 +93,7 @@ class UnwrappedCache(KeyValueCache):
 
     def __init__(self, model: Model, rows: int, capacity: int) -> None:
         super().__init__(model, rows, capacity)
-        self._swaps = unwrapping(model)
+        self._swaps = unwrapping(model.bridge)
 
     def feed(
         self, slots: Sequence[int], starts: Sequence[int], tokens: Sequence[Sequence[int]]

@@ -14,7 +14,7 @@ from torch import Tensor
 from ..errors import InputError
 from .memory import Batches
 from .products import fast_layers, product, suits_onednn
-from .unwrapped import Swap, may_unwrap, swapped, unwrapping
+from .unwrapped import Swap, checksum, hook_count, swapped, unwrapping
 from .vocabulary import Vocabulary
 
 # Enough rows for fast matrix products, and few enough that the allocator reuses their logits' memory.
@@ -60,6 +60,14 @@ class Model:
     @property
     def hooked(self) -> bool:
         return any(point.has_hooks("fwd") for point in self.bridge.hook_dict.values())
+
+    def may_unwrap(self) -> bool:
+        """Say whether the `transformers` modules inside the wrappers would still compute what the wrappers do."""
+        if self.unwraps_at is None or self.bridge.compatibility_mode:
+            return False
+        parts = self.bridge.original_model.base_model.modules()
+        unhooked = all(hook_count(part) <= self.ablating.count(part) for part in parts)
+        return unhooked and checksum(self.bridge) == self.unwraps_at
 
     @contextmanager
     def marking(self, ablated: list[str]) -> Iterator[None]:
@@ -117,7 +125,8 @@ class Model:
                 yield index, row[: len(sequences[index])]
 
     def _unwrapping(self, sequences: Sequence[Sequence[int]]) -> list[Swap]:
-        return unwrapping(self) if sum(map(len, sequences)) >= _LEAST_UNWRAPPED_TOKENS and may_unwrap(self) else []
+        worth_it = sum(map(len, sequences)) >= _LEAST_UNWRAPPED_TOKENS
+        return unwrapping(self.bridge) if worth_it and self.may_unwrap() else []
 
     def next_token_measures(
         self,

@@ -51,7 +51,7 @@ class PackedCache(KeyValueCache):
         if rows * capacity >= _LARGE_CACHE_TOKENS:
             return_freed_memory()
         AttentionInterface.register(_ATTENTION, _attend)
-        self._swaps = unwrapping(model, _ATTENTION)
+        self._swaps = unwrapping(model.bridge, _ATTENTION)
         config = model.bridge.cfg
         self._call_cost = _CALL_BYTES / (
             2 * (config.n_key_value_heads or config.n_heads) * config.d_head * model.dtype.itemsize

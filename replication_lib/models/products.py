@@ -14,7 +14,6 @@ PACKED_BYTES = 2**30
 _STREAMED_ROWS = range(2, 129)
 
 _packed: ContextVar[dict[nn.Module, Any] | None] = ContextVar("packed", default=None)
-_between_calls: ContextVar[dict[nn.Module, Any] | None] = ContextVar("between calls", default=None)
 
 
 def suits_onednn(inputs: Tensor) -> bool:
@@ -114,26 +113,10 @@ def is_large(network: nn.Module) -> bool:
 @contextmanager
 def narrow_passes(network: nn.Module) -> Iterator[None]:
     """Pack the weights too, which pays over many passes of few rows. They last only this long, so none goes stale."""
-    outer = next(kept for kept in (_packed.get(), _between_calls.get(), {}) if kept is not None)
-    large = is_large(network)
-    token = _packed.set(None if large else outer)
+    large, outer = is_large(network), _packed.get()
+    token = _packed.set(None if large else {} if outer is None else outer)
     try:
         with fast_layers(network, streamed_product if large else product):
             yield
     finally:
         _packed.reset(token)
-
-
-def kept_for_passes() -> dict[nn.Module, Any] | None:
-    """Return the store of what the present `narrow_passes` has made from the weights, by layer, if it keeps one."""
-    return _packed.get()
-
-
-@contextmanager
-def same_weights() -> Iterator[None]:
-    """Promise that no weight is edited inside, so that successive `narrow_passes` pack them only once."""
-    token = _between_calls.set({})
-    try:
-        yield
-    finally:
-        _between_calls.reset(token)

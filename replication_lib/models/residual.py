@@ -14,8 +14,6 @@ from .model import Model
 from .norms import Norm
 from .projections import Projection, by_head, stream_scale
 
-FinalNorm = Norm  # its released name
-
 FINAL_RESIDUAL = "ln_final.hook_in"
 NEURONS = "mlp.out.hook_in"  # after the activation, and after the product in a gated MLP
 # What a block may add besides its heads' writes: its MLP, Gemma 4's per-layer input, and a hybrid's other mixers.

@@ -8,13 +8,10 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-
-if TYPE_CHECKING:
-    from .model import Model
 
 # (a dict of some module's, a key, what to put there)
 Swap = tuple[dict[str, Any], str, Any]
@@ -22,21 +19,13 @@ Swap = tuple[dict[str, Any], str, Any]
 _WIRING = ("transformer_lens.model_bridge.generalized_components", "transformers.utils.output_capturing")
 
 
-def may_unwrap(model: "Model") -> bool:
-    """Say whether the `transformers` modules inside the wrappers would still compute what the wrappers do."""
-    if model.unwraps_at is None or model.bridge.compatibility_mode:
-        return False
-    parts = model.bridge.original_model.base_model.modules()
-    return all(hook_count(part) <= model.ablating.count(part) for part in parts) and checksum(model) == model.unwraps_at
-
-
-def checksum(model: "Model") -> int:
+def checksum(bridge: Any) -> int:
     """Digest the weights that the wrappers hold twice, as they do Pythia's W_Q: an edit would change only one."""
-    body = model.bridge.original_model.base_model
+    body = bridge.original_model.base_model
     with swapped(list(_originals(body))):
         shared = {weight.untyped_storage().data_ptr() for weight in body.parameters()}
     digest = 0
-    for part in (part for block in model.bridge.blocks for part in block.original_component.children()):
+    for part in (part for block in bridge.blocks for part in block.original_component.children()):
         if any(weight.untyped_storage().data_ptr() not in shared for weight in part.parameters()):
             for weight in part.parameters():
                 digest = zlib.crc32(_summary(weight.detach()).numpy().data, digest)
@@ -51,12 +40,12 @@ def _summary(weight: Tensor) -> Tensor:
     return torch.cat([bits.sum(axis).flatten() for axis in (0, -1)]).cpu()
 
 
-def unwrapping(model: "Model", attention: str | None = None) -> list[Swap]:
+def unwrapping(bridge: Any, attention: str | None = None) -> list[Swap]:
     """`attention` names a function in `transformers.AttentionInterface`. Without one, the device's quicker is used."""
-    config = deepcopy(model.config)
-    config._attn_implementation = attention or ("sdpa" if model.device.type == "cpu" else "eager")
-    configs = [(vars(block.attn.original_component), "config", config) for block in model.bridge.blocks]
-    return [*configs, *_originals(model.bridge.original_model.base_model)]
+    config = deepcopy(bridge.original_model.config.get_text_config())
+    config._attn_implementation = attention or ("sdpa" if bridge.original_model.device.type == "cpu" else "eager")
+    configs = [(vars(block.attn.original_component), "config", config) for block in bridge.blocks]
+    return [*configs, *_originals(bridge.original_model.base_model)]
 
 
 @contextmanager
