@@ -2,8 +2,10 @@
 
 import sys
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from contextvars import ContextVar
+from threading import Event
 from typing import TextIO
 
 from tqdm import tqdm
@@ -79,12 +81,17 @@ def silence() -> Iterator[None]:
 
 
 @contextmanager
-def portion(rows: int) -> Iterator[None]:
-    """Mark a piece of work as worth `rows` of the current bar, whether or not it reports any progress itself."""
+def portion(rows: int, stopped: Event | None = None) -> Iterator[None]:
+    """Mark a piece of work as worth `rows` of the current bar, whether or not it reports any progress itself.
+
+    Once `stopped` is set, the work's next report ends it.
+    """
     outer, reported = _current.get(), 0.0
 
     def advance(share: float) -> None:
         nonlocal reported
+        if stopped and stopped.is_set():
+            raise CancelledError
         step = min(share, 1 - reported)
         reported += step
         if outer:

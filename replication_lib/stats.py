@@ -1,6 +1,6 @@
 """95% intervals, and the paired test."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from .errors import InputError, unknown_name
 RESAMPLES = 2000
 # With fewer units, even a widened bootstrap interval misses the mean too often.
 LEAST_UNITS = 10
+_VALUE = "stacked value"
 _Z = float(stats.norm.ppf(0.975))
 
 
@@ -70,42 +71,112 @@ def bootstrap_mean(values: pd.Series, units: pd.Series, seed: int) -> Estimate:
     return Estimate(*bootstrap_means(values.to_frame(), units, seed).iloc[0])
 
 
-def mean_by_unit(table: pd.DataFrame, value: str, by: str | Sequence[str] = (), seed: int = 0) -> pd.DataFrame:
+def mean_by_unit(
+    table: pd.DataFrame,
+    value: str | Sequence[str],
+    by: str | Sequence[str] = (),
+    seed: int = 0,
+    *,
+    statistic: str = "mean",
+    test: bool = False,
+) -> pd.DataFrame:
     """Return the `mean` of a column in each group, with a 95% interval that resamples whole units.
 
-    Missing values are left out of `n`. With fewer than ten `units`, the interval is missing.
+    Missing values are left out of `n`. With fewer than ten `units`, the interval is missing. For a list of columns,
+    `measure` names each row's. `statistic="median"` gives a column of that name, and `test` adds the `p_value` of a
+    mean of 0.
 
     >>> mean_by_unit(pd.DataFrame({"unit": ["a", "a", "b"], "x": [1, 2, 6]}), "x")
        n  units  mean  low  high
     0  3      2   3.0  NaN   NaN
     """
-    keys = [by] if isinstance(by, str) else list(by)
-    for name in ("unit", value, *keys):
-        if name not in table:
-            raise unknown_name("column", name, map(str, table.columns))
-    known = table[table[value].notna()].reset_index(drop=True)
+    if statistic not in _STATISTICS:
+        raise unknown_name("statistic", statistic, _STATISTICS)
+    known, keys = _long(table, value, by, "unit")
     if known.unit.isna().any():
         raise InputError('Some rows have no "unit". Give each one, or leave those rows out.')
-    rows = [
-        (*key, len(group), group.unit.nunique(), *bootstrap_mean(group[value].astype(float), group.unit, seed))
-        for key, group in (known.groupby(keys, dropna=False) if keys else [((), known)])
-    ]
-    return pd.DataFrame(rows, columns=[*keys, "n", "units", "mean", "low", "high"])
+    rows = []
+    for key, group in _groups(known.dropna(subset=_VALUE), keys):
+        values = group[_VALUE].astype(float)
+        tested = [sign_flip_p(values, group.unit, seed)] if test else []
+        rows.append(
+            (*key, len(group), group.unit.nunique(), *_STATISTICS[statistic](values, group.unit, seed), *tested)
+        )
+    return pd.DataFrame(rows, columns=[*keys, "n", "units", statistic, "low", "high", *["p_value"] * test])
 
 
-def share_of(table: pd.DataFrame, flag: str, by: str | Sequence[str]) -> pd.DataFrame:
+def share_of(table: pd.DataFrame, flag: str | Sequence[str], by: str | Sequence[str] = ()) -> pd.DataFrame:
     """Return, as `mean`, the share of independent rows in each group where a column is true, with Wilson's interval.
 
     >>> share_of(pd.DataFrame({"group": "a", "flag": [True] * 12}), "flag", "group").round(2)
       group   n  mean   low  high
     0     a  12   1.0  0.76   1.0
     """
-    keys = [by] if isinstance(by, str) else list(by)
-    for name in (flag, *keys):
+    flags, keys = _long(table, flag, by)
+    rows = [(*key, *bounded_mean(group[_VALUE])) for key, group in _groups(flags, keys)]
+    return pd.DataFrame(rows, columns=[*keys, "n", "mean", "low", "high"])
+
+
+def paired_differences(
+    table: pd.DataFrame, value: str | Sequence[str], column: str, first: object, on: str | Sequence[str]
+) -> pd.DataFrame:
+    """Return the rows whose `column` is not `first`, each with its partner's value minus its own.
+
+    A row's partner has `first` in that column, and agrees with it `on` the others. A row with no partner drops out.
+
+    >>> table = pd.DataFrame({"pair": [0, 0, 1], "condition": ["natural", "icl", "icl"], "x": [5, 2, 1]})
+    >>> paired_differences(table, "x", "condition", "natural", on="pair")
+       pair condition  x
+    0     0       icl  3
+    """
+    values, keys = _names(value), _names(on)
+    _require_columns(table, [*values, column, *keys])
+    partners = table.loc[table[column] == first, [*keys, *values]]
+    if partners.duplicated(keys).any():
+        raise InputError(f"Some rows have several partners. Match them on more columns than {', '.join(keys)}.")
+    rows = table[table[column] != first].merge(partners, on=keys, suffixes=("", " of first"))
+    return rows.assign(**{name: rows.pop(f"{name} of first") - rows[name] for name in values})
+
+
+def bootstrap_median(values: pd.Series, units: pd.Series, seed: int) -> Estimate:
+    """Return the median over pairs, resampling whole units."""
+    if units.nunique() < LEAST_UNITS:
+        return Estimate(values.median(), np.nan, np.nan)
+    numbers, names = pd.factorize(units, sort=True)
+    medians = [
+        np.median(values.to_numpy().repeat(times[numbers].astype(int))) for times in _times_drawn(len(names), seed)
+    ]
+    return Estimate(values.median(), *percentile_interval(np.array(medians), len(names)))
+
+
+_STATISTICS = {"mean": bootstrap_mean, "median": bootstrap_median}
+
+
+def _long(
+    table: pd.DataFrame, value: str | Sequence[str], by: str | Sequence[str], *also: str
+) -> tuple[pd.DataFrame, list[str]]:
+    """Stack the values in one column. Return the table, and the columns that tell its groups apart."""
+    keys = _names(by)
+    _require_columns(table, [*also, *_names(value), *keys])
+    kept = table[[*dict.fromkeys([*keys, *also])]]
+    if isinstance(value, str):
+        return kept.assign(**{_VALUE: table[value]}).reset_index(drop=True), keys
+    stacked = [kept.assign(measure=name, **{_VALUE: table[name].astype(float)}) for name in value]
+    return pd.concat(stacked, ignore_index=True), [*keys, "measure"]
+
+
+def _groups(table: pd.DataFrame, keys: list[str]) -> Iterable[tuple[tuple, pd.DataFrame]]:
+    return table.groupby(keys, dropna=False) if keys else [((), table)]
+
+
+def _names(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _require_columns(table: pd.DataFrame, names: Sequence[str]) -> None:
+    for name in names:
         if name not in table:
             raise unknown_name("column", name, map(str, table.columns))
-    rows = [(*key, *bounded_mean(group[flag])) for key, group in table.groupby(keys)]
-    return pd.DataFrame(rows, columns=[*keys, "n", "mean", "low", "high"])
 
 
 def independent_mean(values: pd.Series, seed: int) -> tuple[int, float, float, float]:

@@ -1,57 +1,136 @@
-"""Files that are whole or absent: a saved lens, and the checkpoints of its training."""
+"""The one store of finished work. A result is filed under a digest of all that determines it, so it never goes stale."""
 
 import hashlib
+import io
 import json
 import os
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import safetensors.torch
-from safetensors import SafetensorError
-from torch import Tensor
+import pandas as pd
+import pyarrow
+import pyarrow.parquet
 
-from .errors import InputError
+from .errors import InputError, first_line
 
-Tensors = dict[str, Tensor]
+_Result = TypeVar("_Result")
+_TABLE, _TENSORS = ".parquet", ".safetensors"
+_LONE_TENSOR = ""  # its name in a file
 
 
-class Checkpoints:
-    """Pieces of work, named after all that determines them. With no folder, nothing is kept."""
+class Store:
+    """A result is a table, a tensor or a dict of tensors. With no folder, nothing is kept."""
 
-    def __init__(self, folder: str | Path | None, determinants: Any) -> None:
-        key = hashlib.sha256(json.dumps(determinants).encode()).hexdigest()[:32]
-        self._folder = None if folder is None else Path(folder).expanduser() / key
-        if self._folder:
-            write_whole(self._folder / "started", b"")  # a bad folder fails before the work
-            (self._folder / "started").unlink(missing_ok=True)
+    def __init__(self, folder: str | Path | None) -> None:
+        self.folder = None if folder is None else Path(folder).expanduser()
+        if self.folder:  # a bad folder fails before the work
+            with explaining_disk_errors(self.folder):
+                self.folder.mkdir(parents=True, exist_ok=True)
 
-    def get(self, name: str, compute: Callable[[], Tensors]) -> Tensors:
-        path = self._folder and self._folder / f"{name}.safetensors"
-        if path:
-            with suppress(FileNotFoundError, SafetensorError):
-                return safetensors.torch.load(path.read_bytes())
-        tensors = {key: tensor.cpu().contiguous() for key, tensor in compute().items()}
-        if path:
-            write_whole(path, safetensors.torch.save(tensors))
-        return tensors
+    def file(self, kind: str, key: Any, suffix: str) -> Path:
+        """Return the place of a result. `key` is anything that JSON can hold."""
+        return (self.folder or Path()) / kind / f"{key_name(key)}{suffix}"
+
+    def read(self, kind: str, key: Any) -> Any:
+        """Return a result as it was written, or None if it is missing or damaged."""
+        for suffix in (_TABLE, _TENSORS) if self.folder else ():
+            with suppress(OSError, ValueError, pyarrow.ArrowException):
+                content = self.file(kind, key, suffix).read_bytes()
+                return from_bytes(content) if suffix == _TABLE else _tensors_from(content)
+        return None
+
+    def write(self, kind: str, key: Any, result: Any) -> None:
+        if self.folder and isinstance(result, pd.DataFrame):
+            write_whole(self.file(kind, key, _TABLE), to_bytes(result))
+        elif self.folder:
+            write_whole(self.file(kind, key, _TENSORS), _tensor_bytes(result))
+
+    def cached(self, kind: str, key: Any, compute: Callable[[], _Result]) -> _Result:
+        """Return the stored result, or else compute and store it. Stored tensors come back on the CPU."""
+        if (result := self.read(kind, key)) is None:
+            self.write(kind, key, result := compute())
+        return result
+
+
+def key_name(key: Any) -> str:
+    return digest(json.dumps(key, sort_keys=True).encode())
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def to_bytes(table: pd.DataFrame) -> bytes:
+    try:
+        return table.to_parquet(index=False, write_page_checksum=True)
+    except (pyarrow.ArrowException, TypeError, ValueError) as error:
+        raise InputError(
+            f"This table cannot be stored ({first_line(error)}). Give each column its own name and one kind of value: "
+            "numbers, text, or lists of them. Turn a tensor into those with .tolist()."
+        ) from error
+
+
+def from_bytes(content: bytes) -> pd.DataFrame:
+    """Lists come back as lists: on Parquet's arrays, + and * would do arithmetic."""
+    table = pd.read_parquet(io.BytesIO(content), page_checksum_verification=True)
+    lists = [
+        field.name for field in pyarrow.parquet.read_schema(io.BytesIO(content)) if pyarrow.types.is_list(field.type)
+    ]
+    for name, values in pyarrow.parquet.read_table(io.BytesIO(content), columns=lists).to_pydict().items():
+        table[name] = pd.Series(values, dtype=object)
+    return table
+
+
+def _tensor_bytes(result: Any) -> bytes:
+    import safetensors.torch  # which imports torch, and tables need none
+
+    tensors = result if isinstance(result, dict) else {_LONE_TENSOR: result}
+    # Copies, since safetensors refuses tensors that share memory.
+    return safetensors.torch.save({name: one.detach().cpu().contiguous().clone() for name, one in tensors.items()})
+
+
+def _tensors_from(content: bytes) -> Any:
+    import safetensors.torch
+
+    try:
+        tensors = safetensors.torch.load(content)
+    except safetensors.SafetensorError:
+        return None
+    return tensors.get(_LONE_TENSOR, tensors)
 
 
 def write_whole(path: Path, content: bytes) -> None:
+    """After a kill or a full disk, the file is whole or as it was."""
+    with staged(path, content):
+        pass
+
+
+@contextmanager
+def staged(path: Path, content: bytes) -> Iterator[None]:
+    """Put the content on disk before the block, and rename it into place after."""
     scratch = path.parent / f".{uuid.uuid4().hex}.partial"
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with scratch.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        scratch.replace(path)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {path} ({error.strerror}). Free some space, or choose another place."
-        ) from error
+        with explaining_disk_errors(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with scratch.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            yield
+            scratch.replace(path)
     finally:
         with suppress(OSError):
             scratch.unlink()
+
+
+@contextmanager
+def explaining_disk_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path} ({error.strerror}). Free some space, or choose another place. Finished work is kept."
+        ) from error

@@ -44,8 +44,7 @@ def carry_out(options: Namespace) -> int:
     stored = RunFolder(options.out).stored_settings() if options.out else None
     settings = resolve_settings({name: value for name, (value, _) in edits.items()} | flags, stored)
     if options.estimate:
-        from ..runs.estimate import estimate
-        from ..runs.estimate_text import estimate_text
+        from ..runs.estimate import estimate, estimate_text
 
         print(estimate_text(estimate(settings, options.only, options.notebooks), settings))
         return 0

@@ -13,12 +13,9 @@ from ..models.source import ModelSource
 from ..models.vocabulary import Vocabulary
 from ..text.prompts import Draw
 from .settings import Settings
-from .study import studies
 
-# Raise a stage's number when a fix changes what it computes, and its old shards are no longer served.
-STAGE_VERSIONS = {"generate": 1, "confidence": 1, "head_check": 1, "precision": 1} | {
-    stage: version for study in studies().values() for stage, version in study.versions.items()
-}
+# Raise it when a fix changes what the library computes, and no earlier shard is served.
+RESULTS_VERSION = 1
 _MODEL_LIBRARIES = ("torch", "transformers", "transformer-lens")
 _OTHER_LIBRARIES = ("repetition-lab", "numpy", "pandas")
 
@@ -45,7 +42,7 @@ def describe(
         "window": vocabulary.window,
         "tf32": uses_tf32(device),
         "rounded_products": rounds_on_cpu(device),
-        # The first release's decoder could get this family's last tokens wrong.
+        # Stored shards of this family that lack this mark can end in wrong tokens.
         "decoder": 2 * (read_config(source).model_type == "gpt_neo"),
     }
     return {
@@ -60,5 +57,5 @@ def describe(
             "other_columns": hashlib.sha256(other_columns.to_csv().encode()).hexdigest()[:12],
         },
         "libraries": {name: version(name) for name in _OTHER_LIBRARIES},
-        "stages": STAGE_VERSIONS,
+        "results": RESULTS_VERSION,
     }

@@ -7,7 +7,9 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, JsonValue, ValidationError
 
+from ..decoding.remedies import contestants
 from ..errors import InputError
+from ..methods.synthetic.conditions import named_conditions
 
 
 def _not_a_flag(value: Any) -> Any:
@@ -59,12 +61,19 @@ def _probability(value: float) -> float:
     return round(value, 12) + 0.0  # numpy's 0.30000000000000004 is 0.3, and -0.0 is 0
 
 
+def _known_remedies(entries: list[str]) -> list[str]:
+    contestants(entries)
+    return entries
+
+
 Whole = Annotated[int, BeforeValidator(_not_a_flag)]
 _Item = TypeVar("_Item")
 _Model = TypeVar("_Model", bound=BaseModel)
 Grid = Annotated[list[_Item], BeforeValidator(items), AfterValidator(lambda values: sorted(set(values)))]
 Options = Annotated[dict[str, JsonValue], BeforeValidator(_options)]
 Probability = Annotated[float, BeforeValidator(_not_a_flag), AfterValidator(_probability)]
+Remedies = Annotated[list[str], BeforeValidator(items), AfterValidator(_known_remedies)]
+Conditions = Annotated[list[str], BeforeValidator(items), AfterValidator(named_conditions)]
 
 
 def validated(kind: type[_Model], values: Mapping[str, Any]) -> _Model:

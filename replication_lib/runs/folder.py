@@ -1,45 +1,38 @@
-"""The run folder: its manifest, its shards and its outputs."""
+"""The run folder: its manifest, and the tables, lenses, notebooks and pages that it lists."""
 
 import errno
-import hashlib
 import json
 import os
-import re
 import shutil
-import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-import pyarrow
-import pyarrow.parquet
 from filelock import FileLock, Timeout
 
 from ..errors import InputError
 from ..progress import say
-from .changes import changes, is_users_table, outdates, removal_notice
-from .tables import from_bytes, to_bytes
+from ..store import digest, explaining_disk_errors, staged, write_whole
+from .origins import UNRECORDED, Origin, changes
 
 FORMAT_VERSION = 1
 
 _APPLICATION = "repetition-lab"
 _MANIFEST = "manifest.json"
 _OPENING = f'{{\n  "application": "{_APPLICATION}"'.encode()
-_SUBFOLDERS = ("shards", "tables", "lenses", "notebooks", "report")
-_SCRATCH = ".partial"
+_OUTPUT_FOLDERS = ("tables", "lenses", "notebooks", "report")
+_SCRATCH = f".{'[0-9a-f]' * 32}.partial"
 _LEAST_FREE_BYTES = 20 * 2**20
 # Names the folder whose lock this process, or the one that started its kernel, already holds.
 _HELD = "REPETITION_LAB_HELD_FOLDER"
 
 
 class RunFolder:
-    """Shards are named after all that determines them, so they never go stale.
+    """Its outputs belong to the one run that the manifest describes.
 
-    Outputs (tables, notebooks, pages) belong to the run that the manifest describes.
-    The first write for another run removes those that its changes outdate, and says so.
-    One that the user has changed is moved to edited/ instead.
+    A run with other settings clears away those that its changes outdate: tables go to earlier/, and a file that
+    the user has changed goes to edited/.
     """
 
     def __init__(self, path: str | Path) -> None:
@@ -52,7 +45,7 @@ class RunFolder:
             yield
             return
         lock = FileLock(self.path / ".lock", blocking=False)
-        with self._explaining_disk_errors():
+        with explaining_disk_errors(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             self._manifest()  # refuses a folder that is not ours, before anything is put in it
             if shutil.disk_usage(self.path).free < _LEAST_FREE_BYTES:
@@ -65,39 +58,12 @@ class RunFolder:
                 ) from None
         os.environ[_HELD] = str(self.path)
         try:
-            for path in (self.path / _SCRATCH).glob("*"):
-                if re.fullmatch("[0-9a-f]{32}", path.name) and path.is_file():  # left by a killed run
-                    path.unlink()
+            for path in self.path.rglob(_SCRATCH):  # left by a killed run
+                path.unlink()
             yield
         finally:
             os.environ.pop(_HELD, None)
             lock.release()
-
-    def shard_name(self, stage: str, determinants: Any, suffix: str = ".parquet") -> str:
-        key = _digest(json.dumps(determinants, sort_keys=True).encode())
-        return f"shards/{stage}/{key}{suffix}"
-
-    def read_table(self, name: str) -> pd.DataFrame | None:
-        """Return a table as it was written, or None if it is missing or damaged."""
-        try:
-            return from_bytes((self.path / name).read_bytes())
-        except (OSError, pyarrow.ArrowException):
-            return None
-
-    def describes(self, run: dict[str, Any]) -> bool:
-        stored = self._manifest().get("run")
-        return stored is not None and not changes(stored, run)
-
-    def outputs(self) -> list[str]:
-        return sorted(self._manifest().get("outputs", {}))
-
-    def read_output(self, run: dict[str, Any], name: str) -> bytes | None:
-        """Return an output only if it holds for `run`, and is as it was written."""
-        path, manifest = self.path / name, self._manifest()
-        if name not in manifest.get("outputs", {}) or outdates(changes(manifest["run"], run), name):
-            return None
-        content = path.read_bytes() if path.is_file() else None
-        return content if content and _digest(content) == manifest["outputs"][name] else None
 
     def holds_a_run(self) -> bool:
         return (self.path / _MANIFEST).is_file()
@@ -114,85 +80,83 @@ class RunFolder:
             raise InputError(f"The {_MANIFEST} of {self.path} is damaged. Run again into that folder to mend it.")
         return manifest["run"]
 
-    def table_digests(self) -> dict[str, str]:
-        """Identify the tables and lenses as they are on disk now."""
-        names = [name for name in self._manifest().get("outputs", {}) if name.startswith(("tables/", "lenses/"))]
-        return {name: _digest((self.path / name).read_bytes()) for name in names if (self.path / name).is_file()}
+    def outputs(self) -> dict[str, Origin]:
+        """Return each output, such as tables/loops.parquet, with its origin."""
+        return _origins(self._manifest())
 
-    def write(self, run: dict[str, Any], name: str, content: bytes | pd.DataFrame) -> None:
-        if isinstance(content, pd.DataFrame):
-            content = to_bytes(content)
-        if self._manifest().get("run") == run and self.read_output(run, name) == content:
-            return  # notebooks store the same tables again, and every section publishes all pages
-        # The content is on disk before anything is removed, so a full disk costs nothing old.
-        with self.locked(), self._explaining_disk_errors(), self._staged(content) as publish:
-            self._record(run, {} if name.startswith("shards/") else {name: _digest(content)})
-            publish(name)
+    def read_output(self, run: dict[str, Any], name: str) -> bytes | None:
+        """Return an output only if it holds for `run`, and is as it was written."""
+        path, manifest = self.path / name, self._manifest()
+        if name not in manifest.get("outputs", {}) or name in _outdated(manifest, run) or not path.is_file():
+            return None
+        content = path.read_bytes()
+        return content if digest(content) == manifest["outputs"][name] else None
+
+    def announce(self, run: dict[str, Any]) -> None:
+        """Say what this run will clear away, while there is still time to choose another folder."""
+        manifest = self._manifest() if self.holds_a_run() else {}
+        origins, outdated = _origins(manifest), _outdated(manifest, run)
+        results = {origins[name].notebook or Path(name).stem for name in outdated if not name.startswith("report/")}
+        if results:
+            say(
+                f"This run differs from the folder's last in {', '.join(sorted(changes(manifest['run'], run)))}, so it "
+                f"will clear away the results of {', '.join(sorted(results))}. Their tables move to earlier/, and "
+                "their shards stay. To keep both runs whole, use another folder."
+            )
 
     def claim(self, run: dict[str, Any], dropping: Collection[str] = ()) -> None:
-        """Mark the folder as this run's, before something other than `write` puts shards in it."""
-        with self.locked(), self._explaining_disk_errors():
-            self._record(run, {}, dropping)
+        """Make the folder this run's, and clear away what that outdates."""
+        with self.locked(), explaining_disk_errors(self.path):
+            old = self._manifest()
+            if old.get("run") == run and not dropping:
+                return
+            listed: dict[str, str] = old.get("outputs", {})
+            # With the manifest lost, nothing tells whose the outputs are.
+            leaving = self._files() if old.get("damaged") else {*dropping, *_outdated(old, run)}
+            origins = {name: origin for name, origin in _origins(old).items() if name not in leaving}
+            with staged(self.path / _MANIFEST, _manifest_bytes(run, listed, origins)):
+                for name in leaving:
+                    self._clear(name, listed.get(name), keep=name.startswith("tables/"))
+            if old.get("damaged"):
+                say(f"The {_MANIFEST} of {self.path} was damaged, and has been written afresh. The shards are kept.")
 
-    def _record(self, run: dict[str, Any], written: dict[str, str], dropping: Collection[str] = ()) -> None:
-        """Enter new outputs in the manifest, and clear away those that they replace or outdate."""
-        old = self._manifest()
-        listed: dict[str, str] = old.get("outputs", {})
-        changed = changes(old["run"], run) if "run" in old else set()
-        outdated = {name for name in listed if outdates(changed, name)}
-        kept = {name: listed[name] for name in listed.keys() - written.keys() - outdated - {*dropping}}
-        # With the manifest lost, nothing tells whose the outputs are.
-        unknown = {f"{p.parent.name}/{p.name}" for p in self._files()} if old.get("damaged") else set()
-        new = {"application": _APPLICATION, "format_version": FORMAT_VERSION, "run": run, "outputs": kept | written}
-        with self._staged(json.dumps(new, indent=2, sort_keys=True).encode()) as publish:
-            for name in (listed.keys() | written.keys() | unknown) - kept.keys():
-                # No shard may hold a user's table, so it is not thrown away.
-                self._remove(name, listed.get(name), keep=name in outdated and is_users_table(name))
-            publish(_MANIFEST)
-        if outdated:
-            say(removal_notice(changed, outdated))
-        if old.get("damaged"):
-            say(f"The {_MANIFEST} of {self.path} was damaged, and has been written afresh. The shards are kept.")
+    def write(self, run: dict[str, Any], name: str, content: bytes, origin: Origin = UNRECORDED) -> None:
+        with self.locked():
+            self.claim(run)
+            manifest = self._manifest()
+            listed, origins = manifest["outputs"], _origins(manifest)
+            before = origins.get(name, origin)
+            same = listed.get(name) == digest(content) and self.read_output(run, name) is not None
+            if same and (before == origin or not origin.shipped):
+                return  # notebooks store the same tables again, and every section publishes all pages
+            anothers = not same and name.startswith("tables/") and before[:2] != origin[:2]
+            with staged(self.path / name, content):  # first, so that a full disk costs nothing old
+                recorded = _manifest_bytes(run, listed | {name: digest(content)}, origins | {name: origin})
+                write_whole(self.path / _MANIFEST, recorded)
+                self._clear(name, listed.get(name), keep=anothers)
+            if anothers and before != UNRECORDED:
+                say(f"{name} came from other code, so that version was moved to earlier/.")
 
-    def _files(self) -> list[Path]:
-        return [path for folder in _SUBFOLDERS if folder != "shards" for path in (self.path / folder).glob("*")]
+    def _files(self) -> set[str]:
+        return {f"{folder}/{path.name}" for folder in _OUTPUT_FOLDERS for path in (self.path / folder).glob("*")}
 
-    def _remove(self, name: str, digest_as_written: str | None, keep: bool) -> None:
+    def _clear(self, name: str, digest_as_written: str | None, keep: bool) -> None:
         path = self.path / name
-        if not path.is_file() or path.parent not in [self.path / folder for folder in _SUBFOLDERS]:
+        if not path.is_file() or path.parent not in [self.path / folder for folder in _OUTPUT_FOLDERS]:
             return
-        digest = _digest(path.read_bytes())
-        edited = digest != digest_as_written  # by the user, so it cannot be computed again
+        found = digest(path.read_bytes())
+        edited = found != digest_as_written  # by the user, so it cannot be computed again
         if not (edited or keep):
             path.unlink()
             return
-        aside = self.path / ("edited" if edited else "earlier") / f"{path.stem}-{digest[:8]}{path.suffix}"
+        aside = self.path / ("edited" if edited else "earlier") / f"{path.stem}-{found[:8]}{path.suffix}"
         aside.parent.mkdir(exist_ok=True)
         path.replace(aside)
         if edited:
             say(f"{name} is not as a run left it, so it was moved to edited/{aside.name}.")
 
-    @contextmanager
-    def _staged(self, content: bytes) -> Iterator[Callable[[str], None]]:
-        """Write to a scratch file, and yield a function that renames it into place."""
-        scratch = self.path / _SCRATCH / uuid.uuid4().hex
-        scratch.parent.mkdir(exist_ok=True)
-
-        def publish(name: str) -> None:
-            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-            scratch.replace(self.path / name)
-
-        try:
-            with scratch.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            yield publish
-        finally:
-            scratch.unlink(missing_ok=True)
-
     def _manifest(self) -> dict[str, Any]:
-        taken = [name for name in (_MANIFEST, *_SUBFOLDERS) if (self.path / name).exists()]
+        taken = [name for name in (_MANIFEST, "shards", *_OUTPUT_FOLDERS) if (self.path / name).exists()]
         if not taken:
             return {}
         content = (self.path / _MANIFEST).read_bytes() if self.holds_a_run() else None
@@ -214,19 +178,23 @@ class RunFolder:
             "your files. Choose another folder with --out."
         )
 
-    @contextmanager
-    def _explaining_disk_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise InputError(
-                    f"The disk that holds {self.path} is full. Free some space and run again: finished work is kept."
-                ) from error
-            raise InputError(
-                f"Cannot write to {self.path} ({error.strerror}). Choose another folder with --out."
-            ) from error
+
+def _origins(manifest: dict[str, Any]) -> dict[str, Origin]:
+    recorded = manifest.get("origins", {})
+    return {name: Origin(**recorded[name]) if name in recorded else UNRECORDED for name in manifest.get("outputs", {})}
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]
+def _outdated(manifest: dict[str, Any], run: dict[str, Any]) -> set[str]:
+    changed = changes(manifest["run"], run) if "run" in manifest else set()
+    return {name for name, origin in _origins(manifest).items() if origin.is_outdated_by(changed)} if changed else set()
+
+
+def _manifest_bytes(run: dict[str, Any], digests: dict[str, str], origins: dict[str, Origin]) -> bytes:
+    manifest = {
+        "application": _APPLICATION,
+        "format_version": FORMAT_VERSION,
+        "run": run,
+        "outputs": {name: digests[name] for name in origins},
+        "origins": {name: origin._asdict() for name, origin in origins.items() if origin != UNRECORDED},
+    }
+    return json.dumps(manifest, indent=2, sort_keys=True).encode()

@@ -10,11 +10,10 @@ import pandas as pd
 from ..decoding.generation import loops_table
 from ..errors import InputError, first_line
 from ..progress import say
-from ..store import write_whole
-from .description import STAGE_VERSIONS
+from ..store import from_bytes, key_name, to_bytes, write_whole
+from .notebook_files import shipped_stages
 from .run import Run
 from .shards import cut
-from .tables import from_bytes, to_bytes
 
 _GENERATIONS, _DESCRIPTION = "generations.csv", "run.json"
 # A shard is kept only if its other columns are numbers. A `unit` is the ids that the model wrote.
@@ -24,9 +23,9 @@ _ROUNDING = ("libraries", "device", "tf32", "rounded_products")
 
 
 def keep(run: Run, folder: Path) -> None:
-    """Store the generations that are finished, each with its document's row number, and the small shards of numbers."""
+    """Store the finished generations, each with its document's row number, and the small shards of numbers."""
     size, characters = run.settings.shard_size, run.settings.prompt_characters
-    shards = [run.folder.read_table(run.generation_shard(part)) for part in cut(_prompts(run), size)]
+    shards = [run.store.read("generate", run.generation_key(part)) for part in cut(_prompts(run), size)]
     if not (finished := [shard for shard in shards if shard is not None]):
         raise InputError(f"{run.folder.path} has no generations yet.")
     loops, rows = pd.concat(finished), dict[str, int]()
@@ -41,14 +40,14 @@ def keep(run: Run, folder: Path) -> None:
     write_whole(folder / _GENERATIONS, table.to_csv(index=False).encode())
     for path in run.folder.path.glob("shards/*/*.parquet"):
         # Nothing tells what a user's own stage holds.
-        if path.parent.name in STAGE_VERSIONS and path.stat().st_size <= _LARGEST_SHARD:
+        if path.parent.name in shipped_stages() and path.stat().st_size <= _LARGEST_SHARD:
             shard = _with_prompts(from_bytes(path.read_bytes()), rows)
             if shard is not None and _holds_no_text(shard):
                 write_whole(folder / path.relative_to(run.folder.path), to_bytes(shard))
 
 
-def start_from(run: Run, folder: Path) -> None:
-    """Give a run what `keep` stored. A shard is named after all that determines it, so only fitting ones are used."""
+def published_shards(run: Run, folder: Path) -> dict[Path, bytes]:
+    """Turn what `keep` stored into a run's files. A shard's name holds its key, so only fitting ones are used."""
     try:
         theirs = _determinants(json.loads((folder / _DESCRIPTION).read_bytes()))
         table = pd.read_csv(folder / _GENERATIONS, dtype={"generated_ids": str}, keep_default_na=False)
@@ -56,7 +55,7 @@ def start_from(run: Run, folder: Path) -> None:
             row.document: ([*map(int, row.generated_ids.split())], bool(row.ended)) for row in table.itertuples()
         }
         paths = folder.glob("shards/*/*.parquet")
-        stored = {path.relative_to(folder).as_posix(): from_bytes(path.read_bytes()) for path in paths}
+        stored = {run.folder.path / path.relative_to(folder): from_bytes(path.read_bytes()) for path in paths}
     except (OSError, ValueError, KeyError, AttributeError) as error:
         raise InputError(f"{folder} holds no kept run ({first_line(error)}). Check --start-from.") from error
     if differing := [name for name, value in _determinants(run.description).items() if theirs[name] != value]:
@@ -69,11 +68,10 @@ def start_from(run: Run, folder: Path) -> None:
         if all(prompt in known for prompt in part.prompt):
             prompt_ids = run.vocabulary.prompt_ids(part.prompt, run.settings.max_new_tokens)
             found = loops_table(run.vocabulary, [*part.prompt], prompt_ids, [known[prompt] for prompt in part.prompt])
-            shards[run.generation_shard(part)], taken = found, taken + len(part)
-    for name, content in shards.items():
-        if content is not None and run.folder.read_table(name) is None:  # what this folder has computed stands
-            run.folder.write(run.description, name, content)
+            name = key_name(run.generation_key(part))
+            shards[run.folder.path / "shards" / "generate" / f"{name}.parquet"], taken = found, taken + len(part)
     say(f"{folder} has the generations of {taken:,} of the {len(run.prompts):,} prompts, counting whole shards")
+    return {path: to_bytes(shard) for path, shard in shards.items() if shard is not None}
 
 
 def _prompts(run: Run) -> pd.DataFrame:
@@ -91,7 +89,7 @@ def _determinants(run: dict[str, Any]) -> dict[str, Any]:
     """Name what a generation depends on, rounding aside."""
     model = {name: value for name, value in run["model"].items() if name not in _ROUNDING}
     settings = {name: run["settings"][name] for name in ("prompt_characters", "max_new_tokens")}
-    return {"corpus": run["corpus"]["fingerprint"], "model": model, "decoder": run["stages"]["generate"], **settings}
+    return {"corpus": run["corpus"]["fingerprint"], "model": model, "decoder": run.get("results", 1), **settings}
 
 
 def _holds_no_text(shard: pd.DataFrame) -> bool:

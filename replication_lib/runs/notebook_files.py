@@ -1,6 +1,8 @@
 """Where the notebooks are, what their parameter cells say, and copies of them for editing."""
 
+import ast
 import hashlib
+import re
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
@@ -12,35 +14,28 @@ import nbformat
 from nbformat import NotebookNode
 
 from ..errors import InputError, first_line, unknown_name
-from .parameters import assigned, refuse_misspelling
+from .origins import Origin, shipped_origin
+from .parameters import MARK, assigned, refuse_misspelling
 from .settings import Settings
-from .study import FORMER_SECTIONS, by_notebook
-
-METADATA = "repetition_lab"
+from .stored import SCORECARD
 
 
 def notebook_paths(folder: Path | None = None) -> dict[str, Path]:
     """Return the report's sections by name, in order: ours, or those in a user's folder."""
     found = {path.stem: path for path in (folder or _shipped()).glob("[0-9][0-9]_*.ipynb")}
-    sections = [name for name in found if read_notebook(found[name]).metadata.get(METADATA, {}).get("section", True)]
-    if not sections:
+    if not found:
         raise InputError(
             f"{folder} has no notebook named like 01_loops.ipynb. Fill it with `repetition-lab notebooks`."
         )
-    return {name: found[name] for name in in_order(sections)}
+    return {name: found[name] for name in in_order(found)}
 
 
 def in_order(names: Iterable[str]) -> list[str]:
-    return sorted(set(names), key=lambda name: (summarises(name), name))
-
-
-def summarises(name: str) -> bool:
-    return name in by_notebook() and by_notebook()[name].summarises
+    return sorted(set(names), key=lambda name: (name == SCORECARD, name))
 
 
 def selected_notebooks(paths: dict[str, Path], only: Sequence[str] | None) -> list[str]:
-    typed = [Path(name).stem for name in only or paths]
-    wanted = [now for name in typed for now in ([name] if name in paths else FORMER_SECTIONS.get(name, [name]))]
+    wanted = [Path(name).stem for name in only or paths]
     for name in wanted:
         if name not in paths:
             raise unknown_name("notebook", name, paths)
@@ -55,9 +50,58 @@ def read_notebook(path: Path) -> NotebookNode:
 
 
 def is_shipped(path: Path) -> bool:
-    """Say whether this is one of our notebooks, as we wrote it."""
-    ours = _shipped() / path.name
-    return ours.exists() and path.read_bytes() == ours.read_bytes()
+    """Say whether this is one of our notebooks, with the code that we wrote. Its prose and parameters may differ."""
+    return _shipped_code().get(path.stem) == _code(path)
+
+
+def origin_of_file(path: Path) -> Origin:
+    return shipped_origin(path.stem, cell_parameters(path)) if is_shipped(path) else Origin(path.stem)
+
+
+def origin_of_cell(history: Sequence[str], notebook: str | None) -> Origin:
+    """Tell from the cells that a kernel has run whether the last is a step of one of our notebooks, unedited.
+
+    It is, if all that has assigned anything since the parameters is that notebook's code, in its order.
+    """
+    marks = [place for place, source in enumerate(history) if source.startswith(MARK)]
+    cells = [source.strip() for source in history[marks[-1] + 1 :]] if marks else []
+    ran = [*dict.fromkeys(filter(_assigns, cells))]
+    for name, code in _shipped_code().items():
+        if cells and cells[-1] in code and ran == [*filter(_assigns, code)][: len(ran)]:
+            return origin_of_file(_shipped() / f"{name}.ipynb")
+    return Origin(notebook)
+
+
+def shipped_stages() -> set[str]:
+    code = "\n".join(cell for cells in _shipped_code().values() for cell in cells)
+    return {*re.findall(r'(?:\.stage\(\s*|name=")(\w+)', code)}
+
+
+def refuse_hidden_parameters(path: Path) -> None:
+    """A parameter that was added to a copy of our notebook must not share its name with one of our variables."""
+    for source in _shipped_code().get(path.stem, []):
+        for name in assigned(source).keys() & cell_parameters(path).keys():
+            if source in _code(path):
+                raise InputError(f"{path.name} uses `{name}` for something else below. Call your parameter my_{name}.")
+
+
+def _assigns(source: str) -> bool:
+    try:
+        nodes = list(ast.walk(ast.parse(source)))
+    except SyntaxError:  # so it did not run
+        return False
+    defining = ast.Store | ast.Del | ast.FunctionDef | ast.ClassDef | ast.alias
+    return any(isinstance(node, defining) for node in nodes)
+
+
+def _code(path: Path) -> list[str]:
+    cells = [cell for cell in read_notebook(path).cells if cell.cell_type == "code" and cell.source.strip()]
+    return [cell.source.strip() for cell in cells if "parameters" not in cell.metadata.get("tags", [])]
+
+
+@cache
+def _shipped_code() -> dict[str, list[str]]:
+    return {name: _code(path) for name, path in notebook_paths().items()}
 
 
 def cell_parameters(path: Path) -> dict[str, Any]:
@@ -101,15 +145,12 @@ def edited_settings(paths: Mapping[str, Path], flags: Mapping[str, Any]) -> dict
     return edits
 
 
-@cache
-def library_digest() -> str:
-    paths = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
-
-
-def code_stamp(notebook: Path, own: Mapping[str, str] | None = None) -> str:
+def code_stamp(notebook: Path, own: Mapping[str, str]) -> str:
     """Digest a notebook with its `own` parameters, this library, and other versions that shape a page."""
-    digest = hashlib.sha256(notebook.read_bytes() + library_digest().encode() + repr(dict(own or {})).encode())
+    library = Path(__file__).parents[1]
+    digest = hashlib.sha256(notebook.read_bytes() + repr(dict(own)).encode())
+    for path in sorted([*library.rglob("*.py"), *library.rglob("*.toml")]):
+        digest.update(path.read_bytes())
     digest.update(" ".join(map(version, ("plotly", "scipy", "tokenizers", "sympy", "networkx"))).encode())
     return digest.hexdigest()[:32]
 

@@ -14,6 +14,7 @@ from .fields import items
 from .settings import Settings
 
 MARK = "# Parameters"  # opens our parameter cells, and the one that papermill injects
+SESSION = "__session__"  # Jupyter gives a kernel its notebook's path under this name, and so does our command
 
 
 def notebook_parameters(namespace: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
@@ -32,9 +33,9 @@ def own_parameters(namespace: Mapping[str, Any], known: Collection[str]) -> dict
     # papermill puts its cell right after the notebook's own, and only warns of a name that is not in that.
     injected = bool(before) and history[marked[-1]].startswith(f"{MARK}\n") and not in_jupyter()
     declared = before if injected else latest
-    for name in latest.keys() - declared.keys() - {*known}:
+    for name in latest.keys() - declared.keys() - {*known, SESSION}:
         raise unknown_name("parameter", name, [*known, *declared])
-    own = {name: namespace[name] for name in declared if name not in known and name in namespace}
+    own = {name: namespace[name] for name in declared if name not in (*known, SESSION) and name in namespace}
     for name, value in own.items():
         refuse_misspelling(name, value, known)
     return {name: _as_type_of(declared[name], name, value) if injected else value for name, value in own.items()}

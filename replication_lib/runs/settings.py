@@ -1,39 +1,28 @@
-"""The settings of a run: those that every study shares, joined with each study's own."""
+"""The settings of a run. Each is a flag of `repetition-lab run` and a notebook parameter."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from ..decoding.remedies import USUAL
 from ..errors import InputError, unknown_name
 from ..progress import say
 from ..text.prompts import WHOLE_DOCUMENT
-from .fields import Options, Whole, validated
-from .study import studies
+from .fields import Conditions, Grid, Options, Probability, Remedies, Whole, validated
+from .profiles import PROFILES
 
-_PROFILES: dict[str, dict[str, Any]] = {
-    "smoke": {"model": "EleutherAI/pythia-14m", "prompts": 16, "max_new_tokens": 100, "shard_size": 8},
-    "quick": {},
-    "paper": {
-        "model": "EleutherAI/pythia-1.4b",
-        "corpus": "JeanKaddour/minipile",
-        "prompts": 16_000,
-        "shard_size": 256,
-    },
-}
-PROFILES = {
-    profile: shared | {name: value for s in studies().values() for name, value in s.profiles.get(profile, {}).items()}
-    for profile, shared in _PROFILES.items()
-}
+# Runs that differ only in these have the same results, rounding aside.
+WITHOUT_EFFECT = ("shard_size", "toy_workers", "workers", "scheduler")
 
 
 class SharedSettings(BaseModel):
-    """Each field is a flag of `repetition-lab run` and a notebook parameter. The defaults are `quick`'s."""
+    """The model, the corpus and the machine. The defaults are the quick profile's."""
 
     # papermill turns a name such as 2024 into a number.
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, str_min_length=1)
 
-    profile: str = Field("quick", description=f"the size of the run: {', '.join(_PROFILES)}")
+    profile: str = Field("quick", description=f"the size of the run: {', '.join(PROFILES)}")
     model: str = Field("EleutherAI/pythia-70m", description="a hub name or a folder")
     revision: str | None = Field(None, description="a branch, tag or commit of the model")
     device: str | None = Field(None, description="a torch device; CUDA if there is any, or else the CPU")
@@ -57,21 +46,77 @@ class SharedSettings(BaseModel):
     workers: Whole | None = Field(None, ge=1, exclude=True, description="start this many Dask workers on this machine")
     scheduler: str | None = Field(None, exclude=True, description="join a Dask cluster, such as tcp://node1:8786")
 
+
+class Settings(SharedSettings):
+    """Adds the notebooks' own, in the report's order."""
+
+    lens_prompts: Whole = Field(1000, ge=10, description="how many other prompts to train each lens on")
+    lens_positions: Literal["both", "prompt", "document"] = Field(
+        "both", description="train a lens at the ends of prompts (prompt), inside documents (document), or both"
+    )
+    readout: Literal["first_token", "copy"] | Annotated[Whole, Field(ge=1)] = Field(
+        "first_token", description="read heads at each copy's first_token, over the whole copy, or at a place such as 2"
+    )
+    contrast_pairs: Whole = Field(1000, ge=1, description="the most pairs to measure contrast in")
+    shown_head: str | None = Field(None, description="a head to mark in the figures, such as L3H1")
+
+    script_pairs: Whole = Field(24, ge=1, description="the most pairs to read as the authors' scripts do")
+    script_prompts: Whole = Field(200, ge=10, description="how many other prompts to train the scripts' lens on")
+    script_epochs: Whole = Field(1, ge=1, description="how often that training goes through them")
+    script_seeds: Whole = Field(3, ge=1, description="how many times to train that lens")
+    script_layers: Grid[Whole] | None = Field(None, description="its layers; or else the paper's, or up to six")
+    script_walk: bool = Field(True, description="also take the steps that lead from our lens to the scripts'")
+
+    top_p_values: Grid[Probability] = Field([0.0, 0.3, 0.6, 0.9], description="the values of p to sweep")
+    top_p_cycles: Grid[Annotated[Whole, Field(ge=0)]] = Field([0, 1, 2], description="the cycles to sample from")
+    top_p_pairs: Whole = Field(24, ge=1, description="the most pairs to sweep")
+
+    ablation_pairs: Whole = Field(48, ge=2, description="the most pairs to ablate heads in; half are held out")
+    ablated_heads: Whole = Field(48, ge=1, description="how many heads to ablate one by one, if the model has more")
+    ablation_tokens: Whole = Field(100, ge=20, description="how many tokens to generate without a set of heads")
+    random_sets: Whole = Field(3, ge=1, description="how many random sets of heads to set beside each chosen one")
+    human_documents: Whole = Field(16, ge=1, description="how many documents to measure the loss on")
+
+    remedies: Remedies = Field(USUAL, description="the remedies to compare, each as name or name=strength")
+    remedy_pairs: Whole = Field(20, ge=2, description="the most pairs to compare remedies on; half are held out")
+    remedy_tokens: Whole = Field(100, ge=20, description="how many tokens to generate under each remedy")
+
+    toy_characters: Whole = Field(40_000_000, ge=1000, description="the most text to draw for the data study")
+    toy_context: Whole = Field(128, ge=16, description="the tokens in a row of the data study")
+    toy_vocabulary: Whole = Field(8192, ge=256, le=2**20, description="the most tokens in the data study's vocabulary")
+    toy_ngram: Whole = Field(2, ge=1, description="how many tokens must recur to count as a repetition")
+    toy_conditions: Conditions = Field(
+        ["kept/kept", "kept/uniform", "kept/observed", "uniform/kept", "uniform/uniform"],
+        description="what to train toy models on: sequence/non-sequence pairs, no_repeats, or all",
+    )
+    toy_seeds: Whole = Field(1, ge=1, description="how many toy models to train on each condition")
+    toy_tokens: Whole = Field(3_584_000, ge=1, description="how many tokens each toy model trains on")
+    toy_layers: Whole = Field(2, ge=1, description="the toy model's depth")
+    toy_width: Whole = Field(128, ge=2, description="the toy model's width")
+    toy_heads: Whole = Field(4, ge=1, description="the toy model's heads in each layer")
+    toy_positions: Literal["distance", "learned"] = Field(
+        "distance", description="a bias for each distance, or learned absolute positions"
+    )
+    toy_tuning: Literal["standard", "early"] = Field(
+        "standard", description="standard, or early for an earlier onset in the original"
+    )
+    toy_batch: Whole = Field(8, ge=1, description="the rows in a training step")
+    toy_evaluation_steps: Whole = Field(250, ge=1, description="the steps between evaluations and checkpoints")
+    toy_explanations: bool = Field(False, description="also test the post's two explanations, by training more models")
+    toy_mixes: Grid[Probability] = Field([0.0, 0.5, 1.0], description="that test's mixes, from observed (0) to uniform")
+    toy_workers: Whole | None = Field(None, ge=1, description="how many to train at once; or else one for each core")
+
     @model_validator(mode="after")
-    def _one_cluster(self) -> Self:
+    def _agree(self) -> Self:
         if self.workers and self.scheduler:
             raise InputError("Give workers, to start a cluster here, or scheduler, to join one, but not both.")
+        if self.toy_ngram >= self.toy_context:
+            raise InputError(f"toy_ngram ({self.toy_ngram}) must be less than toy_context ({self.toy_context}).")
+        if self.toy_width % self.toy_heads:
+            raise InputError(f"toy_width ({self.toy_width}) must be a multiple of toy_heads ({self.toy_heads}).")
+        if self.seed + self.toy_seeds > 2**64:
+            raise InputError(f"seed plus toy_seeds must be at most {2**64}. Lower the seed.")
         return self
-
-
-if TYPE_CHECKING:
-
-    class Settings(SharedSettings):
-        def __getattr__(self, name: str) -> Any: ...
-
-else:
-    _OWN = [study.settings for study in reversed(studies().values()) if study.settings]
-    Settings = create_model("Settings", __base__=(*_OWN, SharedSettings), __module__=__name__)
 
 
 def resolve_settings(given: Mapping[str, Any], stored: Mapping[str, Any] | None = None) -> Settings:

@@ -1,7 +1,6 @@
 """Read a finished run, with no model."""
 
 import hashlib
-import io
 import json
 from base64 import b64decode
 from collections import Counter
@@ -17,11 +16,12 @@ import plotly.graph_objects as go
 from ..errors import InputError, unknown_name
 from ..report.theme import title_of
 from ..report.wording import model_name, source
-from .changes import WITHOUT_EFFECT
+from ..store import from_bytes, to_bytes
 from .folder import RunFolder
-from .settings import resolve_settings
-from .tables import from_bytes
+from .origins import Origin
+from .settings import WITHOUT_EFFECT, resolve_settings
 
+SCORECARD = "08_scorecard"  # it judges the other notebooks' tables, so it runs after them
 _PLOT = "application/vnd.plotly.v1+json"
 
 
@@ -34,7 +34,32 @@ class StoredRun:
     def table(self, name: str) -> pd.DataFrame | None:
         """Return a table, unless the run has not made it or it has been changed since."""
         content = self.folder.read_output(self.description, f"tables/{name}.parquet")
-        return pd.read_parquet(io.BytesIO(content)) if content else None
+        return from_bytes(content) if content else None
+
+    def judged(self, name: str) -> pd.DataFrame | None:
+        """Return a table only if our own method made it."""
+        return None if name in self.edited else self.table(name)
+
+    @property
+    def edited(self) -> list[str]:
+        """The tables that an edited notebook made, or a user's own."""
+        outputs = self.folder.outputs()
+        return [
+            Path(name).stem
+            for name, origin in outputs.items()
+            if name.startswith("tables/")
+            and not (origin.shipped and outputs.get(f"notebooks/{origin.notebook}.ipynb", origin).shipped)
+        ]
+
+    @property
+    def damaged(self) -> list[str]:
+        """The tables that have been changed or removed since they were stored."""
+        stored = [name for name in self.folder.outputs() if name.startswith("tables/")]
+        return [Path(name).stem for name in stored if not self.folder.read_output(self.description, name)]
+
+    def save(self, name: str, table: pd.DataFrame) -> None:
+        """Store a table of the scorecard's, which may rest on any setting."""
+        self.folder.write(self.description, f"tables/{name}.parquet", to_bytes(table), Origin(SCORECARD, shipped=True))
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -49,7 +74,7 @@ class StoredRun:
     def figures(self) -> dict[str, go.Figure]:
         """The report's plotly figures, by title. Each is a copy, to restyle."""
         figures: dict[str, go.Figure] = {}
-        for name in self.folder.outputs():
+        for name in sorted(self.folder.outputs()):
             for cell in (
                 json.loads(self._whole(name), object_hook=_unpacked)["cells"] if name.startswith("notebooks/") else ()
             ):
@@ -81,7 +106,7 @@ class StoredRun:
             "prompts drawn": run["corpus"]["prompts"],
             **run["libraries"],
             **run["model"]["libraries"],
-            **{f"version of the {stage} stage": number for stage, number in run["stages"].items()},
+            "version of the results": run.get("results", 1),
             **dict(self._notebook_digests()),
         }
 
