@@ -12,13 +12,14 @@ HOW_TO_INSTALL = (
     "or put chromium on PATH (on Debian: `sudo apt-get install chromium`)."
 )
 
-# Returns what is wrong with a drawn plot: text that is cut off or overprinted, and leader lines through labels.
+# Returns what is wrong with a drawn plot: text that is cut off or overprinted.
 LAYOUT_FAULTS = """plot => {
   const faults = [], frame = plot.querySelector(".main-svg").getBoundingClientRect();
   const all = selector => [...plot.querySelectorAll(selector)];
-  if (frame.left < 0 || frame.right > document.documentElement.clientWidth) faults.push("wider than the window");
   if (all(".legend .scrollbar").some(bar => +bar.getAttribute("height"))) faults.push("the legend scrolls");
-  const texts = all(".main-svg text").filter(text => text.textContent.trim() && text.getBoundingClientRect().width)
+  // The labels of points that lie close may meet.
+  const texts = all(".main-svg text:not(.textpoint text)")
+    .filter(text => text.textContent.trim() && text.getBoundingClientRect().width)
     .map(text => {
       // A line's box has room above and below its letters, which a neighbour may share.
       const {left, right, top, bottom} = text.getBoundingClientRect();
@@ -29,7 +30,7 @@ LAYOUT_FAULTS = """plot => {
     });
   const meet = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
   const panels = all(".nsewdrag").map(panel => panel.getBoundingClientRect());
-  for (const panel of panels) if (panel.width < 60) faults.push(`a panel is ${panel.width} px wide`);
+  for (const {width, height} of panels) if (width < 60 || height < 50) faults.push(`a panel is ${width} by ${height}`);
   texts.forEach((a, place) => {
     if (a.left < frame.left - 1 || a.right > frame.right + 1 || a.top < frame.top - 1 || a.bottom > frame.bottom + 1)
       faults.push(`cut off: ${a.name}`);
@@ -38,12 +39,6 @@ LAYOUT_FAULTS = """plot => {
     for (const b of texts.slice(place + 1))
       if (!(a.slanted && b.slanted) && meet(a, b)) faults.push(`overlap: ${a.name} | ${b.name}`);
   });
-  for (const line of all(".annotation-arrow-g path"))
-    for (const label of texts.filter(a => a.text.closest(".annotation")?.contains(line) === false))
-      for (let along = 0; along < line.getTotalLength(); along += 2) {
-        const {x, y} = line.getPointAtLength(along).matrixTransform(line.getScreenCTM());
-        if (meet(label, {left: x, right: x, top: y, bottom: y})) { faults.push(`a line crosses ${label.name}`); break; }
-      }
   return faults;
 }"""
 

@@ -1,87 +1,107 @@
-"""Figures, by the values that they draw."""
-
-import json
+"""The general plots, by the values that they draw."""
 
 import numpy as np
 import pandas as pd
-import plotly.express as px
 import plotly.graph_objects as go
 import plotly.io as pio
 import pytest
-from drawn_figures import read, stored_picture
+from drawn_figures import CONDITIONS, drawn_figures, made_up
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from made_up_reports import PLOT
 
-from replication_lib.report import theme
-from replication_lib.report.fitting import fitted
-from replication_lib.report.head_points import head_points
-from replication_lib.studies.confidence.figures import growth_figure
-from replication_lib.studies.heads.contrast_figures import map_figure
+import replication_lib as rl
+from replication_lib.report.theme import configure_notebook_plots, title_of, wrapped
 
 
-def test_the_front_pages_picture_is_naturals_probability_by_copies_written():
-    curves = read("confidence_curves")
-    rows = curves.set_index(["alignment", "condition", "measure"]).sort_index(kind="stable")
-    rows = rows.loc["copies_in_context", "natural", "probability"].sort_values("step")
-    band, line = growth_figure(curves, "a model").data
-    assert (list(line.x), list(line.y)) == (list(range(10)), list(rows["mean"]))
+def caption_of(figure):
+    return figure.layout.title.subtitle.text
+
+
+def test_a_curve_and_its_band_hold_the_tables_values_in_its_conditions_look():
+    table = made_up(measure=["a", "b"], condition=["icl", "natural"], copy=[3, 1, 2])
+    figure = rl.plot_means(table, "copy", "title", "caption", series="condition", panels="measure")
+    rows = table.query("measure == 'b' and condition == 'natural'").sort_values("copy")
+    band, line = figure.select_traces({"legendgroup": "Natural"}, row=2)
+    assert (list(line.x), list(line.y)) == ([1, 2, 3], list(rows["mean"]))
     assert list(band.y) == [*rows.high, *rows.low[::-1]]
+    legend = {trace.name: (trace.marker.color, trace.marker.symbol) for trace in figure.data if trace.showlegend}
+    assert legend == {"Natural": ("#e07000", "x"), "ICL": ("#1f6fb5", "circle")}
 
 
-def test_a_head_map_leaves_layers_without_heads_blank():
-    curves = read("contrast_curves")
-    figure = map_figure(curves[curves["head"].str.match("L[25]H")], "a hybrid model")
-    means = curves.set_index(["condition", "cycle", "head"])["mean"]
-    for cycle, step in enumerate(figure.layout.sliders[0].steps):
-        icl = np.array(step.args[0]["z"][1], float)
-        assert list(np.flatnonzero(~np.isnan(icl).all(1))) == [2, 5]
-        assert icl[5, 3] == pytest.approx(means["icl", cycle, "L5H3"], abs=1e-5)
+def test_each_row_stands_at_its_own_label_though_panels_hold_different_rows():
+    table = made_up(panel=["a", "b"], remedy=["z", "y", "x"]).drop(3)
+    figure = rl.plot_means(table, "remedy", "title", "caption", panels="panel")
+    (points,), rows = figure.select_traces(row=2), table.query("panel == 'b'")
+    labels = dict(zip(figure.layout.yaxis2.tickvals, figure.layout.yaxis2.ticktext, strict=True))
+    assert [(labels[y], x) for x, y in zip(points.x, points.y, strict=True)] == [*zip("yx", rows["mean"], strict=True)]
+    assert (points.error_x.array, points.error_x.arrayminus) == (pytest.approx([0.2] * 2), pytest.approx([0.1] * 2))
 
 
-def test_the_papers_heads_are_marked_in_its_model_alone():
-    means = read("contrast_curves", "pythia-1.4b-heads").set_index(["condition", "head", "cycle"])["mean"]
-    marked = stored_picture("pythia-1.4b-heads", "contrast").select_traces({"name": "the paper’s heads"})
-    for condition, trace in zip(("natural", "icl"), marked, strict=True):
-        drawn = {(head, x): y for head, x, y in zip(trace.text, trace.x, trace.y, strict=True) if head}
-        assert drawn == means[condition][["L4H4", "L9H9", "L8H12", "L10H2"]].to_dict()
-    assert "the paper’s heads" not in [trace.name for trace in stored_picture("pythia-70m", "contrast").data]
+@pytest.mark.parametrize(("along", "marks"), [([1, 2], "Bands"), (["a", "b"], "Whiskers")])
+def test_a_caption_promises_an_interval_only_if_one_is_drawn(along, marks):
+    table = made_up(x=along).rename(columns={"mean": "median"})
+
+    def caption(table, text="A model"):
+        return caption_of(rl.plot_means(table, "x", "title", text, value="median"))
+
+    assert caption(table) == f"A model. {marks}: 95% intervals."
+    assert caption(table.assign(low=np.nan, high=np.nan)) == caption(table[["x", "median"]]) == "A model"
+    assert caption(table, f"{marks}: all seeds.") == f"{marks}: all seeds."
 
 
-def test_the_contests_winner_is_on_top_and_labelled_in_every_panel():
-    figure, winner = stored_picture("pythia-70m", "contest"), read("remedy_standings").iloc[0]
-    own = read("remedy_scores").query(f"held_out and remedy == '{winner.remedy}' and strength == {winner.strength}")
-    means = own.set_index("measure")["mean"]
-    on_top = {trace.xaxis: (trace.x[0], trace.y[0]) for trace in figure.data}
-    assert {note.xref: (note.x, note.y) for note in figure.layout.annotations} == on_top
-    assert [note.text for note in figure.layout.annotations] == ["frequency penalty 2"] * 9
-    assert on_top["x"] == (means.loss_distance, means.prevented)
-    assert on_top["x9"] == (means.repeated_4grams_icl, means.escaped_icl)
+def test_series_that_are_not_named_are_grey_and_not_joined_to_each_other():
+    table = made_up(head=["L0H0", "L0H1", "L0H2"], cycle=[0, 1])
+    grey, _, named = rl.plot_means(table, "cycle", "title", "", series="head", named=["L0H1"]).data
+    means = table["mean"].to_numpy()
+    np.testing.assert_equal(grey.y, [*means[:2], np.nan, *means[4:], np.nan])
+    assert (named.name, list(named.y)) == ("L0H1", list(means[2:4]))
 
 
-def test_heads_on_one_spot_get_labels_apart_and_an_unmeasured_one_gets_none():
-    points = pd.DataFrame({"x": [0, 0, 0, np.nan], "y": 0.0}, ["L0H0", "L0H1", "L0H2", "L0H3"])
-    notes = head_points({"": points}, points.index, "title", ("x", "y"), "caption").layout.annotations
-    assert sorted(note.text for note in notes) == ["L0H0", "L0H1", "L0H2"]
-    assert len({(note.ax, note.ay) for note in notes}) == 3
+def test_a_reference_is_drawn_only_in_the_panels_that_it_is_given_for():
+    table = made_up(measure=["a", "b"], x=[1, 5])
+    figure = rl.plot_means(table, "x", "title", "", panels="measure", reference={"human": {"b": 0.25}, "all": 1})
+    drawn = [(trace.name, trace.yaxis, *trace.y) for trace in figure.data if trace.name in ("human", "all")]
+    assert drawn == [("human", "y2", 0.25, 0.25), ("all", "y", 1, 1), ("all", "y2", 1, 1)]
 
 
-def test_a_title_reads_the_same_at_any_width():
-    title = "Confidence in the next copy & more: prior overlap of one half or less"
-    figure = theme.finish(go.Figure(), theme.literal(title), "caption", 300)
-    assert figure.layout.title.text != theme.literal(title)
-    assert theme.title_of(figure) == theme.title_of(theme.fit(figure, 300)) == title
-    assert theme.fit(figure, 1000).layout.title.text == theme.literal(title)
+def test_a_point_carries_its_own_name_and_whiskers():
+    table = pd.DataFrame({"head": ["L0H0", "L0H1", "L0H2"], "a": [np.nan, 2, 3], "b": [4, 5, 6], "b_low": [0, 1, 4]})
+    (points,) = rl.plot_points(table.assign(b_high=9).set_index("head"), "a", "b", "t", "", named=["L0H0", "L0H2"]).data
+    drawn = zip(points.x, points.y, points.text, points.error_y.arrayminus, strict=True)
+    assert list(drawn) == [(2, 5, "", 4), (3, 6, "L0H2", 2)]
 
 
-def test_a_users_uneven_panels_stay_where_they_are():
-    figure = json.loads(px.scatter(x=[1, 2], y=[1, 2], marginal_x="box", marginal_y="box").to_json())
-    layout = fitted(figure, 350)["layout"]
-    axes = [name for name in layout if "axis" in name]
-    assert len(axes) == 8
-    assert all(layout[name]["domain"] == figure["layout"][name]["domain"] for name in axes)
+def test_a_map_of_heads_puts_each_in_its_layer_and_leaves_the_unmeasured_blank():
+    table = pd.DataFrame({"part": ["L10H1", "L2MLP", "L2H0", "L2H1"], "effect": [3, 9, -1, 2]}, index=[0, 0, 1, 1])
+    figure = rl.plot_heads(table, "effect", "title", "")
+    assert (figure.data[0].y, figure.data[0].x, figure.layout.coloraxis.cmid) == (("2", "10"), ("0", "1"), 0)
+    np.testing.assert_equal(figure.data[0].z, [[-1, 2], [np.nan, 3]])
+
+
+def test_a_table_that_would_be_drawn_wrongly_is_refused():
+    table = made_up(condition=CONDITIONS, x=[1, 2])
+    with pytest.raises(rl.InputError, match="series, panels or facets"):
+        rl.plot_means(table, "x", "title", "")
+    with pytest.raises(rl.InputError, match='no column "mean"'):
+        rl.plot_means(table.rename(columns={"mean": "median"}), "x", "title", "", series="condition")
+    with pytest.raises(rl.InputError, match="one row"):
+        rl.in_words(table)
+
+
+def test_every_trace_has_a_name():
+    assert all(trace.name for figure in drawn_figures().values() for trace in figure.data)
+
+
+@settings(max_examples=50)
+@given(st.text("ab /-&<>$%{猫", max_size=60), st.integers(1, 20))
+@example("<BR> &amp;", 4)
+def test_a_title_reads_the_same_however_it_is_broken(title, width):
+    assert title_of(go.Figure(layout={"title": wrapped(title, width)})) == title
 
 
 def test_a_notebooks_figures_carry_the_setting_that_removes_the_upload_button(monkeypatch):
     monkeypatch.setattr(pio.renderers, "_renderers", {"plotly_mimetype": pio.base_renderers.PlotlyRenderer()})
-    theme.configure_notebook_plots()
+    configure_notebook_plots()
     config = pio.renderers["plotly_mimetype"].to_mimebundle(go.Figure().to_dict())[PLOT]["config"]
     assert (config["showSendToCloud"], config["toImageButtonOptions"]["format"]) == (False, "svg")

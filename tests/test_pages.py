@@ -7,8 +7,6 @@ from html import escape
 import pandas as pd
 import plotly.graph_objects as go
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from made_up_reports import Page, cell, dead_links, described_run, notebook, write_report
 from nbformat.v4 import new_output
 
@@ -16,7 +14,6 @@ from replication_lib.report import display as show
 from replication_lib.report.glossary import TermLinks, topics
 from replication_lib.report.pages import render_page, render_report
 from replication_lib.report.wording import caveats, source
-from replication_lib.report.wrapping import lines, text_width, unwrapped, wrapped
 
 MARKUP = "</script><b onmouseover=pwn()>"
 
@@ -45,14 +42,6 @@ def test_the_answer_opens_its_page_once_and_its_first_sentence_is_on_the_front_p
     assert not re.search("Second|Early", front)
 
 
-def test_without_an_answer_the_first_finding_serves():
-    page, front = (Page(html).text for html in pages("# Title\nIntro.", cell(show.findings("One.", "Two."))))
-    assert page.startswith("Title One.")
-    assert page.count("One.") == 1
-    assert in_order(page, "Intro.", "Two.")
-    assert ("One." in front, "Two." in front) == (True, False)
-
-
 def test_an_aside_is_linked_from_the_front_page_without_its_answer():
     page, front = pages("# Title\nIntro.", cell(show.answer("First."), tags=["aside"]))
     assert ("First." in Page(page).text, "First." in Page(front).text) == (True, False)
@@ -73,15 +62,40 @@ def test_the_front_page_takes_the_first_example_and_picture_and_five_sentences_i
     assert all(piece in files["a.html"] for piece in ("example-a", "picture-a", "a2."))
 
 
-def test_folded_blocks_are_hidden_and_a_sections_own_links_still_work_from_the_front_page(tmp_path):
-    claims = show.front_details("Claims", show.Block('<a href="#p1" id="p1">listed</a>', ""))
-    write_report(tmp_path, {"a b": notebook(cell(claims, show.details("More", show.note("tucked"))))})
-    page, front = ((tmp_path / name).read_text() for name in ("a b.html", "index.html"))
-    assert [word in Page(page).text for word in ("listed", "More", "tucked")] == [True, True, False]
-    assert [word in Page(front).text for word in ("Claims", "listed")] == [True, False]
-    assert "tucked" in page
-    assert "a%20b.html#p1" in Page(front).links
+def test_a_folded_table_shows_every_row_as_text():
+    table = pd.DataFrame({"text": [f"{MARKUP}\n" + "long " * 99] * 99, "onset": pd.array([None] * 99, "Int64")})
+    page, _ = pages(cell(show.details("More", table.rename_axis("row"))))
+    assert Page(page).text.endswith("More Code")
+    assert page.count(escape(MARKUP) + "\\n" + "long " * 98) == page.count("<td>–</td>") == 99
+    assert "<th>98</th>" in page
+
+
+def reproduction(figure, result):
+    return show.Block("", "", {"reproduction": {"figure": figure, "shows": "what", "result": result}})
+
+
+def test_the_front_table_keeps_a_figures_rows_together_and_links_each_to_the_plot_above_it(tmp_path):
+    first = cell(picture("Aside"), picture("Figure 1: x"), reproduction("One", "yes"), picture("Later"))
+    second = cell(
+        picture("Figure 1: y"), reproduction("Two", "no"), picture("Figure 1: z"), reproduction("One", "half")
+    )
+    write_report(tmp_path, {"a b": notebook("# A", first), "c": notebook("# C", second)})
+    front = Page((tmp_path / "index.html").read_text("utf-8"))
+    assert "Onewhat A yes Onewhat C half Twowhat C no" in front.text
+    links = [link for link in front.links if "#plot" in link]
+    assert links == ["a%20b.html#plot-figure-1", "c.html#plot-figure-1-2", "c.html#plot-figure-1"]
     assert dead_links(tmp_path) == []
+    assert "Mahaut and Franzon’s “Repetitions are not all alike”" in front.text
+
+
+def test_an_edited_notebooks_page_says_so_before_its_answer_and_is_not_judged():
+    made = {name: notebook(cell(picture("x"), reproduction("One", f"yes-{name}"), show.answer("So."))) for name in "ab"}
+    files = {
+        name: Page(html).text for name, html in render_report(described_run(), made, ["b"]).items() if "html" in name
+    }
+    assert in_order(files["b.html"], "edited copy", "does not judge", "So.")
+    assert "edited" not in files["a.html"]
+    assert ("yes-a" in files["index.html"], "yes-b" in files["index.html"]) == (True, False)
 
 
 def test_warnings_come_before_the_answer_on_every_page_and_caveats_after_it():
@@ -97,7 +111,7 @@ def test_warnings_come_before_the_answer_on_every_page_and_caveats_after_it():
 
 def test_about_replaces_the_runs_source_and_caveats_and_shows_once():
     run = described_run()
-    page, _ = pages("# Toys", cell(show.about("Toys on code", ["Mostly Python."])), run=run)
+    page, _ = pages("# Toys", cell(show.about("Toys on code", "Mostly Python.")), run=run)
     assert "<title>Toys · Toys on code</title>" in page
     assert Page(page).text.count("Toys on code") == page.count("Mostly Python.") == 1
     assert not any(text in page for text in [source(run), *caveats(run)])
@@ -140,8 +154,8 @@ def test_a_users_ordinary_outputs_show_in_a_notebook_without_a_title():
 
 
 def test_markup_stays_text_wherever_a_notebook_can_put_it():
-    blocks = [show.answer(MARKUP), show.headline(MARKUP), show.about(MARKUP, [MARKUP]), show.heading(MARKUP)]
-    blocks += [fold(MARKUP, show.note(MARKUP)) for fold in (show.details, show.front_details)]
+    blocks = [show.answer(MARKUP), show.headline(MARKUP), show.about(MARKUP, MARKUP), show.heading(MARKUP)]
+    blocks += [show.details(MARKUP, MARKUP), reproduction(MARKUP, MARKUP)]
     cells = f"# {MARKUP}\n## {MARKUP}", cell(*blocks, picture(MARKUP), source=MARKUP, tags=["method"])
     for html in pages(*cells, run=described_run(corpus=MARKUP[9:]) | {"warnings": [MARKUP]}):
         assert MARKUP in Page(html).text
@@ -186,12 +200,3 @@ def test_a_single_page_carries_its_contents_and_the_terms_that_it_uses(tmp_path)
     assert Page(html).links == ["#term-onset", "#term-loop", "#more", "#terms-used"]
     assert Page(html).text.startswith("Title The onset of a loop. Caveat.")
     assert dead_links(tmp_path) == []
-
-
-@given(st.text("ab W/-&<猫", max_size=60), st.integers(15, 200), st.integers(15, 200))
-def test_wrapping_fits_the_width_loses_nothing_and_can_be_redone(text, width, earlier):
-    markup = escape(text)
-    result = wrapped(markup, width, 12)
-    assert unwrapped(result) == markup
-    assert all(text_width(line.rstrip(), 12) <= width + 1e-9 for line in lines(result))
-    assert wrapped(wrapped(markup, earlier, 12), width, 12) == result

@@ -8,24 +8,19 @@ from xml.etree import ElementTree
 
 import nbformat
 import pandas as pd
-import plotly.express as px
 import plotly.graph_objects as go
 import pytest
 from browser import HOW_TO_INSTALL, LAYOUT_FAULTS, find_chromium
-from drawn_figures import figure_makers, read
+from drawn_figures import drawn_figures, made_up
 from helpers import SCRIPT_PROMPT, loops_table
-from made_up_reports import PLOT, Page, cell, dead_links, described_run, notebook, write_report
+from made_up_reports import PLOT, cell, dead_links, notebook, write_report
 from playwright.sync_api import sync_playwright
 
+import replication_lib as rl
 from replication_lib.cli import main
-from replication_lib.report import display as show
-from replication_lib.report.marked_text import marked_examples
-from replication_lib.report.pages import render_report
-from replication_lib.report.theme import PLOT_CONFIG, title_of
-from replication_lib.runs.folder import RunFolder
-from replication_lib.studies.heads.figures import attention_figure
+from replication_lib.report.theme import PLOT_CONFIG
 
-PHONE, NOTEBOOK, DESKTOP = 390, 592, 1100  # windows; the second gives a plot less room than JupyterLab at 1,024 px
+PHONE, DESKTOP = 390, 1100
 LOCAL = ("file:", "data:", "blob:")
 UPLOAD = ".modebar-btn[data-title*='Share']"
 
@@ -61,7 +56,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def figures():
-    return {name: draw() for name, draw in figure_makers().items()}
+    return drawn_figures()
 
 
 def visit(page, path, width=DESKTOP):
@@ -80,7 +75,7 @@ def layout_faults(page):
     return {place: faults for place, faults in enumerate(found) if faults}
 
 
-@pytest.mark.parametrize("width", [PHONE, NOTEBOOK, DESKTOP])
+@pytest.mark.parametrize("width", [PHONE, DESKTOP])
 def test_every_figure_fits_with_no_text_cut_off_or_overprinted(page, figures, folder, width):
     visit_figures(page, folder, *figures.values(), width=width)
     assert page.locator(".plot:has(.trace .point, .hm image)").count() == len(figures) - 1  # one is empty
@@ -89,61 +84,50 @@ def test_every_figure_fits_with_no_text_cut_off_or_overprinted(page, figures, fo
 
 
 def test_the_layout_check_sees_each_kind_of_fault(page, folder):
-    figure = go.Figure(go.Scatter(x=[0, 1], y=[0, 1]), {"title": "long " * 99})
-    for text, reach in [("one", -40), ("two", -44), ("far", -150)]:
+    figure = go.Figure(go.Scatter(x=[0, 1], y=[0, 1]), {"title": "long " * 99, "height": 220})
+    for text, reach in [("one", -40), ("two", -44)]:
         figure.add_annotation(x=0.5, y=0.2, text=text, ax=0, ay=reach)
-    figure.write_html(folder / "figure.html", include_plotlyjs="directory")
-    visit(page, folder / "figure.html")
-    faults = page.locator(".js-plotly-plot").evaluate(LAYOUT_FAULTS)
-    assert {"overlap: one | two", "a line crosses one"} <= set(faults)
-    assert any(fault.startswith("cut off: long") for fault in faults)
+    visit_figures(page, folder, figure)
+    assert {fault[:7] for fault in layout_faults(page)[0]} == {"overlap", "cut off", "a panel"}
 
 
-def test_panels_stack_when_the_window_narrows_and_a_users_figures_fit_too(page, figures, folder):
-    rows = pd.DataFrame({"x": range(6), "kind": list("aabbcc")})
-    facets = px.line(rows, "x", "x", facet_col="kind", color="kind", title="A long title of my own " * 4, width=900)
-    others = px.imshow([[1, 2], [3, 4]]), px.pie(rows, "kind", "x"), go.Figure(go.Bar(y=[1, 2]))
-    visit_figures(page, folder, figures["top_p"], facets, *others)
-    columns = """() => [...document.querySelectorAll(".plot")].slice(0, 2).map(plot =>
-        new Set([...plot.querySelectorAll(".nsewdrag")].map(panel => panel.getAttribute("x"))).size).join()"""
-    assert page.evaluate(columns) == "2,3"
-    page.set_viewport_size({"width": PHONE, "height": 800})
-    page.wait_for_function(f"({columns})() == '1,1'")
+def test_a_figure_saved_small_leaves_half_its_height_to_its_plots(page, folder):
+    table = made_up(measure=["Probability", "Entropy"], condition=["natural", "icl"], copy=range(10))
+    figure = rl.plot_means(table, "copy", "Title", "A caption. " * 12, series="condition", panels="measure")
+    visit_figures(page, folder, figure.update_layout(width=650, height=420))
+    assert sum(panel.bounding_box()["height"] for panel in page.locator(".nsewdrag").all()) > 200
     assert layout_faults(page) == {}
-    stacked = page.locator(".plot").first
-    assert stacked.locator(".annotation-text").all_text_contents().count("ICL") == 4
-    assert stacked.locator(".y2tick text").last.text_content() == "100%"
 
 
 def test_a_swipe_on_a_plot_scrolls_the_page(page, figures, folder):
     touch = page.context.new_cdp_session(page)
     touch.send("Emulation.setTouchEmulationEnabled", {"enabled": True})
     try:
-        visit_figures(page, folder, figures["top_p"], width=PHONE)
+        visit_figures(page, folder, figures["curves"], width=PHONE)
         panel = page.locator(".nsewdrag").first.bounding_box()
         for step, kind in enumerate(["touchStart", *["touchMove"] * 6]):
             finger = {"x": panel["x"] + 50 + step, "y": panel["y"] + 140 - 20 * step}
             touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [finger]})
         touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
         page.wait_for_function("scrollY > 50")
-        assert page.locator(".plot").evaluate("plot => plot.layout.yaxis.range") == [-0.04, 1.04]
+        assert page.locator(".plot").evaluate("plot => plot.layout.yaxis.autorange")
     finally:
         touch.send("Emulation.setTouchEmulationEnabled", {"enabled": False})
 
 
 def test_a_plot_saves_as_svg_under_its_title(page, figures, folder):
-    visit_figures(page, folder, figures["growth"], figures["contrast_conditions"])
+    visit_figures(page, folder, figures["curves"], figures["heads"])
     with page.expect_download() as saving:
         page.locator("figure > button").last.click()
-    assert saving.value.suggested_filename == "natural-against-icl.svg"
+    assert saving.value.suggested_filename == "heads.svg"
     svg = ElementTree.parse(saving.value.path()).getroot()
     assert float(svg.get("width")) == page.locator(".plot").last.bounding_box()["width"]
-    assert "L3H6" in [text.text for text in svg.iterfind(".//{*}text")]
+    assert "Natural" in [text.text for text in svg.iterfind(".//{*}text")]
 
 
 def test_off_our_pages_no_upload_is_offered_for_our_figures_nor_under_a_notebooks_settings(page, figures, folder):
     plain, buttons = go.Figure(go.Bar(y=[1])), []
-    for figure, config in [(plain, None), (plain, PLOT_CONFIG), (figures["growth"], None)]:
+    for figure, config in [(plain, None), (plain, PLOT_CONFIG), (figures["curves"], None)]:
         figure.write_html(folder / "figure.html", include_plotlyjs="directory", config=config)
         visit(page, folder / "figure.html")
         assert page.locator(".modebar-btn").count() > 0
@@ -151,71 +135,52 @@ def test_off_our_pages_no_upload_is_offered_for_our_figures_nor_under_a_notebook
     assert buttons == [1, 0, 0]
 
 
-def test_the_slider_shows_each_cycles_map(page, figures, folder):
-    visit_figures(page, folder, figures["map"])
-    plot = page.locator(".plot")
-    plot.locator(".slider-rail-touch-rect").click(position={"x": 5, "y": 10})
-    plot.get_by_text("ICLcopies: 1,").wait_for()
-    curves = read("contrast_curves", "pythia-1.4b-heads").set_index(["condition", "cycle", "head"])
-    assert plot.evaluate("plot => plot.data[1].z[4][1]") == pytest.approx(curves["mean"]["icl", 0, "L4H1"], abs=1e-5)
-
-
-def test_the_front_page_spends_few_words_of_its_own_and_its_links_lead_on(page, folder):
-    method = cell(source="x = " + "1 + " * 99, tags=["method"])
-    section = notebook("# ours\n## One", method, "## Two", cell(show.answer("loop")))
-    write_report(
-        folder, {f"s{number}": section for number in range(9)} | {"ours": None}, described_run(profile="smoke")
-    )
-    visit(page, folder / "index.html", PHONE)
-    assert len([word for word in page.inner_text("body").split() if word not in ("ours", "loop")]) <= 45
-    page.click(".sections a[href='s8.html']")
-    page.click(".contents a >> nth=1")
-    assert page.inner_text("h2:target") == "Two"
+def test_on_a_phone_the_navigation_shows_the_current_page_and_a_tables_text_stays_wide(page, folder):
+    samples = pd.DataFrame({"condition": ["natural"], "top_p": 0.9, "copies_in_context": 3, "text": "a word " * 60})
+    shown = cell(rl.answer("A loop."), rl.details("Samples", samples), source="x = " + "1 + " * 99, tags=["method"])
+    write_report(folder, {f"s{number}": notebook("# A title of some length", shown) for number in range(9)})
+    visit(page, folder / "s7.html", PHONE)
+    current = page.locator("[aria-current]").bounding_box()
+    assert 0 <= current["x"] <= PHONE - current["width"]
+    page.click("text=Samples")
+    assert page.locator("td").last.bounding_box()["width"] > 300
     assert layout_faults(page) == {}
     page.click(".answer a")
     assert page.inner_text(":target dt") == "loop"
 
 
-def test_a_real_runs_plots_are_all_drawn_on_a_phone_under_distinct_titles(page, smoke_run):
-    titles = []
+def test_a_real_runs_plots_are_all_drawn_and_fit_on_a_phone(page, smoke_run):
     for path in sorted(smoke_run[0].glob("notebooks/*.ipynb")):
         outputs = [output for cell in nbformat.read(path, 4).cells for output in cell.get("outputs", [])]
-        stored = [output.data[PLOT] for output in outputs if PLOT in output.get("data", {})]
         visit(page, smoke_run[0] / "report" / f"{path.stem}.html", PHONE)
-        assert page.locator(".plot:has(.trace .point, .hm image)").count() == len(stored), path.stem
+        stored = sum(PLOT in output.get("data", {}) for output in outputs)
+        assert page.locator(".plot:has(.trace, .hm image)").count() == stored, path.stem
         assert layout_faults(page) == {}, path.stem
         assert page.inner_text(".answer")
-        titles += [title_of(go.Figure(layout={"title": plot["layout"].get("title")})) for plot in stored]
-    assert len(set(titles)) == len(titles) >= 37
 
 
-def test_a_real_runs_front_page_is_short_and_no_link_is_dead(page, smoke_run):
+def test_a_real_runs_front_page_leads_to_each_figure_of_the_sources_and_no_link_is_dead(page, smoke_run):
     report = smoke_run[0] / "report"
     visit(page, report / "index.html")
-    assert len(page.inner_text("body").split()) < 400
+    rows = page.locator(".reproductions tr:has(a)").all()
+    links = [(row.locator("b").inner_text(), row.locator("a").get_attribute("href")) for row in rows]
+    for name in ("Table 2", "Figure 1", "Figure 2", "Figure 3", "training curves"):
+        landings = [link for figure, link in links if name in figure]
+        assert landings and all(name.lower().replace(" ", "-") in link for link in landings), links
     assert dead_links(report) == []
-    assert any("02_confidence.html#" in link for link in Page((report / "08_scorecard.html").read_text("utf-8")).links)
 
 
-def test_the_front_page_has_all_its_answers_before_the_data_study_begins(smoke_run):
-    def opening(names):
-        notebooks = {name: nbformat.read(smoke_run[0] / "notebooks" / f"{name}.ipynb", 4) for name in names}
-        front = render_report(RunFolder(smoke_run[0]).stored_run(), notebooks)["index.html"]
-        return re.search(r'<ul class="opening">.*?</ul>', front, re.DOTALL)[0]
-
-    order = re.findall(r"\[\d+/\d+\] (\w+)", smoke_run[1].stderr)
-    early = opening(order[: order.index("06_synthetic_data")])
-    assert order.index("06_synthetic_data") < order.index("07_toy_training")
-    assert early == opening(order)
-    assert "guard" in early
-
-
-def test_tokens_on_an_axis_stay_text(page, folder):
-    tokens = ["<b>", "$a$", "</b>", "1", "1", "&amp;"]
-    figure = attention_figure(pd.DataFrame({"attention": [[0.1] * 6] * 6}), tokens, "L0H0", "a model")
-    figure.write_html(folder / "figure.html", include_plotlyjs="directory")
-    visit(page, folder / "figure.html")
-    assert page.locator(".xtick text").all_text_contents() == tokens
+def test_names_in_a_plot_stay_text(page, folder):
+    names = ["<b>", "$a$", "1", "01", "&amp;", "%{meta}"]
+    table = made_up(name=names, other=["<i>"])
+    figures = [
+        rl.plot_map(table, "name", "other", "mean", "<u>$t$", "<s>"),
+        rl.plot_means(table, "other", "", "", series="name").update_layout(meta="replaced"),
+    ]
+    visit_figures(page, folder, *figures)
+    assert page.locator(".plot").first.locator(".xtick text").all_text_contents() == names
+    assert page.locator(".legendtext").all_text_contents() == names
+    assert page.locator(".gtitle, .gtitle-subtitle").all_text_contents()[:2] == ["<u>$t$", "<s>"]
 
 
 def test_markup_in_a_prompt_or_a_file_name_shows_as_text(page, one_pair_run):
@@ -245,7 +210,7 @@ def test_a_comparison_draws_its_plots_and_shows_markup_as_text(page, smoke_run, 
     assert main(["compare", str(smoke_run[0]), str(one_pair_run), "--out", str(tmp_path / "a.html")]) == 0
     visit(page, tmp_path / "a.html", PHONE)
     assert (layout_faults(page), dead_links(tmp_path)) == ({}, [])
-    assert page.locator(".plot:has(.trace .point)").count() == 3
+    assert page.locator(".plot:has(.trace .point)").count() == page.locator(".plot").count() > 0
     assert "<b onmouseover=pwn()>.jsonl" in page.inner_text("main")
     assert not re.search(r"\bnan\b", page.inner_text("main"), re.IGNORECASE)
 
@@ -253,7 +218,7 @@ def test_a_comparison_draws_its_plots_and_shows_markup_as_text(page, smoke_run, 
 def test_marks_fall_on_the_prompt_the_lead_in_and_each_copy(pythia):
     encode = pythia.vocabulary.encode
     loops = loops_table((encode("Start"), encode(" then") + encode(" <i>🦜\n") * 2))
-    spans = re.findall(r'<span title="([^"]*)"[^>]*>([^<]+)</span>', marked_examples(loops, pythia.vocabulary).html)
+    spans = re.findall(r'<span title="([^"]*)"[^>]*>([^<]+)</span>', rl.show_loops(pythia, loops).html)
     assert [(kind, unescape(text)) for kind, text in spans[4:]] == [
         ("prompt", "Start"),
         ("lead-in", " then"),

@@ -1,1 +1,1 @@
-"""What a reader sees besides figures: computed sentences, marked text and the HTML pages."""
+"""What a reader sees: a few general plots, marked text, and the HTML pages."""

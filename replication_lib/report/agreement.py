@@ -23,4 +23,4 @@ def agree(live: Any, stored: Any, within: float = 0) -> Block:
     )
     if not in_jupyter():
         say(f"  {warning}")
-    return replace(findings(warning), findings=(), roles={"agrees": False})
+    return replace(findings(warning), roles={"agrees": False})

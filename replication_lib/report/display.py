@@ -1,6 +1,6 @@
 """Things that show themselves in a notebook, and so in the report. All text in them is escaped."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from html import escape
 from typing import Any, overload
@@ -8,7 +8,8 @@ from typing import Any, overload
 import pandas as pd
 from plotly.graph_objects import Figure
 
-FINDINGS_KEY = "repetition_lab_findings"
+from ..errors import printable
+
 ROLES_KEY = "repetition_lab_roles"
 
 
@@ -16,8 +17,6 @@ ROLES_KEY = "repetition_lab_roles"
 class Block:
     html: str
     text: str
-    findings: Sequence[str] = ()  # its sentences, if it states results
-    frame: pd.DataFrame | None = field(default=None, compare=False, repr=False)  # a table's cells
     roles: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)  # where else the report shows it
 
     @property
@@ -26,21 +25,20 @@ class Block:
         return f'<div class="tex2jax_ignore mathjax_ignore">{self.html}</div>'
 
     def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, str], dict[str, Any]]:
-        metadata = {FINDINGS_KEY: list(self.findings), ROLES_KEY: dict(self.roles)}
-        return {"text/html": self.notebook_html, "text/plain": self.text}, metadata
+        return {"text/html": self.notebook_html, "text/plain": self.text}, {ROLES_KEY: dict(self.roles)}
 
 
 def findings(*sentences: str) -> Block:
     """State results, a paragraph for each."""
     style = "border-left:4px solid #2f7d5b;padding:.4em .9em;background:rgba(47,125,91,.08)"
-    html = "".join(f'<p class="finding" style="{style}">{escape(sentence)}</p>' for sentence in sentences)
-    return Block(html, "\n".join(sentences), sentences)
+    kept = [sentence for sentence in sentences if sentence]
+    html = "".join(f'<p class="finding" style="{style}">{escape(sentence)}</p>' for sentence in kept)
+    return Block(html, "\n".join(kept))
 
 
 def answer(*sentences: str) -> Block:
     """Answer the page's question. The page opens with this, and the front page quotes the first sentence."""
-    kept = [sentence for sentence in sentences if sentence]
-    return _with_role(findings(*kept), answer=kept)
+    return _with_role(findings(*sentences), answer=[sentence for sentence in sentences if sentence])
 
 
 @overload
@@ -60,20 +58,18 @@ def headline(item: str | Block | Figure) -> Block | Figure:
     return item.update_layout(meta=meta | {"headline": True})
 
 
-def details(summary: str, block: Block) -> Block:
-    """Fold a block away under a line of text."""
+def details(summary: str, content: pd.DataFrame | Block | str) -> Block:
+    """Fold a table, a block or a sentence away under a line of text."""
+    block = (
+        table(content) if isinstance(content, pd.DataFrame) else note(content) if isinstance(content, str) else content
+    )
     return replace(block, html=f"<details><summary>{escape(summary)}</summary>{block.html}</details>")
 
 
-def front_details(summary: str, block: Block) -> Block:
-    """Show a block here, and also folded under this section's sentence on the front page."""
-    return _with_role(block, front_details=summary)
-
-
-def about(source: str, caveats: Sequence[str] = ()) -> Block:
+def about(source: str, *caveats: str) -> Block:
     """Say what this page's results come from, when that is not the run's model and corpus."""
-    sentences = [caveats] if isinstance(caveats, str) else list(caveats)
-    return _with_role(note(f"{source}.", *sentences), about={"source": source, "caveats": sentences})
+    kept = [sentence for sentence in caveats if sentence]
+    return _with_role(note(f"{source}.", *kept), about={"source": source, "caveats": kept})
 
 
 def heading(text: str, level: int = 2) -> Block:
@@ -85,12 +81,13 @@ def note(*sentences: str) -> Block:
     return Block(f"<p>{escape(text)}</p>", text)
 
 
-def table(frame: pd.DataFrame, *, folded_as: str | None = None) -> Block:
+def table(frame: pd.DataFrame) -> Block:
+    """Show every row, and the index if it has a name."""
     if frame.empty:
-        return note("There are no pairs to list.")
-    html = frame.to_html(index=False, border=0, na_rep="–", float_format="{:.3f}".format)
-    block = Block(html, frame.to_string(index=False), frame=frame)
-    return details(folded_as, block) if folded_as else block
+        return note("There is nothing to list.")
+    cells = frame.astype(object).where(frame.notna(), "–")
+    options = {"index": any(frame.index.names), "float_format": "{:.3f}".format}
+    return Block(cells.to_html(border=0, **options), printable(cells.to_string(**options)))
 
 
 def _with_role(block: Block, **role: Any) -> Block:

@@ -6,6 +6,8 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
+from .theme import anchor
+
 # Headings and code are no place for a link, and curly quotes hold a user's or a model's text.
 _LEFT_ALONE = r"<(?P<tag>a|code|pre|h[1-6])\b.*?</(?P=tag)>|<[^>]*>|“[^”]*”|&quot;.*?&quot;"
 
@@ -18,10 +20,6 @@ class Term(NamedTuple):
     @property
     def anchor(self) -> str:
         return f"term-{anchor(self.name)}"
-
-
-def anchor(text: str) -> str:
-    return "-".join(re.findall(r"\w+", text.lower()))
 
 
 @cache

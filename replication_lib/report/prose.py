@@ -9,7 +9,8 @@ from urllib.parse import unquote
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-from .glossary import TermLinks, anchor
+from .glossary import TermLinks
+from .theme import anchor
 
 
 class Prose:

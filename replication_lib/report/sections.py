@@ -2,14 +2,15 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from html import escape
 from typing import Any, Literal, NamedTuple
 
 from nbformat import NotebookNode
 
-from .display import FINDINGS_KEY, ROLES_KEY, findings
+from .display import ROLES_KEY
+from .theme import plain, plot_anchor
 
 _PLOT = "application/vnd.plotly.v1+json"
 _WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -25,6 +26,7 @@ class Part(NamedTuple):
 @dataclass
 class Section:
     name: str
+    edited: bool = False
     title: str = ""
     answer: list[str] = field(default_factory=list)
     about: dict[str, Any] | None = None
@@ -34,11 +36,11 @@ class Section:
     sentences: list[str] = field(default_factory=list)
     examples: list[str] = field(default_factory=list)
     pictures: list[dict[str, Any]] = field(default_factory=list)
-    front_details: list[tuple[str, str]] = field(default_factory=list)
+    reproductions: list[dict[str, str]] = field(default_factory=list)  # each with the `anchor` of its plot
 
 
-def read_section(name: str, notebook: NotebookNode) -> Section:
-    section, found = Section(name), []
+def read_section(name: str, notebook: NotebookNode, edited: bool) -> Section:
+    section = Section(name, edited)
     for cell in _cells_reached(notebook):
         tags = set(cell.get("metadata", {}).get("tags", []))
         section.aside |= "aside" in tags
@@ -50,13 +52,22 @@ def read_section(name: str, notebook: NotebookNode) -> Section:
                 section.parts.append(Part("method", cell.source))
             for output in cell.outputs:
                 _add_output(section, output)
-                found += output.get("metadata", {}).get(FINDINGS_KEY, [])
             if "method" not in tags:
                 section.parts.append(Part("code", cell.source))
-    if found and not section.answer:
-        _promote(section, found[0])
     section.title = section.title or name
     return section
+
+
+def anchored(figure: Mapping[str, Any], earlier: Iterable[Part]) -> Part:
+    """Make a figure a part of a page, with an anchor that no earlier plot has."""
+    layout = figure.get("layout", {})
+    first, taken = plot_anchor(plain(layout.get("title", {}).get("text", ""))), _anchors(earlier)
+    name = next(name for name in (first, *(f"{first}-{n}" for n in range(2, len(taken) + 2))) if name not in taken)
+    return Part("plot", {"data": figure.get("data", []), "layout": layout, "anchor": name})
+
+
+def _anchors(parts: Iterable[Part]) -> list[str]:
+    return [part.content["anchor"] for part in parts if part.kind == "plot"]
 
 
 def _is_code(cell: NotebookNode) -> bool:
@@ -80,15 +91,15 @@ def _add_markdown(section: Section, text: str) -> None:
 
 
 def _add_output(section: Section, output: NotebookNode) -> None:
-    roles, part = output.get("metadata", {}).get(ROLES_KEY, {}), _part(output)
+    roles, part = output.get("metadata", {}).get(ROLES_KEY, {}), _part(output, section.parts)
     if part is None:
         return
     if "sentence" in roles:
         section.sentences.append(roles["sentence"])
     if "example" in roles:
         section.examples.append(part.content)
-    if "front_details" in roles:
-        section.front_details.append((roles["front_details"], part.content))
+    if "reproduction" in roles:
+        section.reproductions.append(roles["reproduction"] | {"anchor": ["", *_anchors(section.parts)][-1]})
     if part.kind == "plot" and isinstance(meta := part.content["layout"].get("meta"), dict) and meta.get("headline"):
         section.pictures.append(part.content)
     if "answer" in roles:
@@ -99,12 +110,12 @@ def _add_output(section: Section, output: NotebookNode) -> None:
         section.parts.append(part)
 
 
-def _part(output: NotebookNode) -> Part | None:
+def _part(output: NotebookNode, earlier: Iterable[Part]) -> Part | None:
     data: Mapping[str, Any] = output.get("data", {})
     if _WIDGET in data or output.get("name") == "stderr" or output.get("ename") == _STOP:
         return None
     if _PLOT in data:
-        return Part("plot", {"data": data[_PLOT].get("data", []), "layout": data[_PLOT].get("layout", {})})
+        return anchored(data[_PLOT], earlier)
     if "text/html" in data:
         return Part("html", data["text/html"])
     if "text/markdown" in data:
@@ -117,12 +128,3 @@ def _part(output: NotebookNode) -> Part | None:
     text = f"{output.ename}: {output.evalue}" if "ename" in output else output.get("text") or data.get("text/plain")
     colourless = re.sub(r"\x1b\[[0-9;]*m", "", text or "")
     return Part("html", f"<pre>{escape(colourless)}</pre>") if colourless else None
-
-
-def _promote(section: Section, sentence: str) -> None:
-    """Move a finding to the top of the page, as its answer."""
-    section.answer, paragraph = [sentence], findings(sentence).html
-    for place, part in enumerate(section.parts):
-        if part.kind == "html" and paragraph in part.content:
-            section.parts[place] = Part("html", part.content.replace(paragraph, "", 1))
-            return

@@ -1,15 +1,13 @@
 """The look that every figure shares."""
 
-import json
+import re
+import textwrap
 from html import escape, unescape
+from math import ceil
 from typing import NamedTuple
 
-import pandas as pd
 import plotly.graph_objects as go
 import plotly.io as pio
-
-from .fitting import NOTEBOOK_WIDTH, fitted
-from .wrapping import unwrapped
 
 
 class Style(NamedTuple):
@@ -26,15 +24,6 @@ CONDITION_STYLES = {
 }
 NEUTRAL = Style("", "#3b4754", "circle")
 GREY = "#b4bbc3"
-SHARE_LABELS = {
-    "cycle": "cycle",
-    "single_token_loop": "single-token loop",
-    "ended": "ended",
-    "no_cycle": "no cycle",
-    "sustained": "sustained loop",
-    "same_cycle": "the same cycle",
-    "not_no_cycle": "all but “no cycle”",
-}
 
 # Plotly's own default offers to upload a chart, and so the prompts in it, to its cloud.
 PLOT_CONFIG = {
@@ -43,6 +32,10 @@ PLOT_CONFIG = {
     "responsive": True,
     "toImageButtonOptions": {"format": "svg"},
 }
+# Plotly reads either case, so our own line breaks can be told from an author's.
+_BREAK = "<BR>"
+# In characters, to fit 600 pixels: the least that a page gives a plot.
+_TITLE_WIDTH, _CAPTION_WIDTH = 68, 96
 
 
 def configure_notebook_plots() -> None:
@@ -52,66 +45,63 @@ def configure_notebook_plots() -> None:
             renderer.config = PLOT_CONFIG | (renderer.config or {})
 
 
-def percent(share: float) -> str:
-    """Write a share, keeping 0% and 100% for none and all.
-
-    >>> percent(2999 / 3000), percent(1), percent(0.25)
-    ('>99.9%', '100.0%', '25.0%')
-    """
-    text = f"{share:.1%}"
-    return text if share in (0, 1) else {"0.0%": "<0.1%", "100.0%": ">99.9%"}.get(text, text)
-
-
 def literal(text: str) -> str:
-    """Plotly reads text as HTML, and as TeX between dollar signs."""
-    return escape(text, quote=False).replace("$", "&#36;")
+    """Plotly reads text as HTML, as TeX between dollar signs, and as a template after %{."""
+    return escape(text, quote=False).replace("$", "&#36;").replace("%{", "%&#123;")
 
 
-def finish(figure: go.Figure, title: str, caption: str, height: int, *, empty: bool = False) -> go.Figure:
-    """Add what lets a figure be read alone. Its text adds to `height`, which is that of the plots and one axis."""
-    if empty:
-        figure, height = go.Figure(layout={"xaxis": {"visible": False}, "yaxis": {"visible": False}}), 120
-        figure.add_annotation(text="No pairs to draw", xref="paper", yref="paper", x=0.5, y=0.5, showarrow=False)
-    figure.update_layout(
-        height=height,
-        font={"size": 13, "family": "Arial, Helvetica, Liberation Sans, sans-serif"},
-        title={"text": title, "subtitle": {"text": literal(caption.strip()), "font": {"color": "#555"}}},
-        margin={"t": 0, "b": 60},
-        modebar_remove=["sendChartToCloud"],  # also where PLOT_CONFIG does not reach, as in `write_html`
-    )
-    figure.layout.template = None  # checking a template again with the layout takes longer than all the rest
-    return fit(figure, NOTEBOOK_WIDTH).update_layout(template="plotly_white")
+def wrapped(text: str, width: int) -> str:
+    """Escape text for plotly, and break it into lines of at most `width` characters, which plotly does not do."""
+    lines = textwrap.wrap(text, width, drop_whitespace=False)
+    return _BREAK.join(map(literal, lines)).replace(f"{_BREAK} ", f" {_BREAK}").removesuffix(_BREAK)
 
 
-def fit(figure: go.Figure, width: int) -> go.Figure:
-    """Lay a figure out again for this many pixels, as before saving it as a picture of that width."""
-    new = fitted(json.loads(figure.to_json()), width)
-    for trace, spec in zip(figure.data, new["data"], strict=True):
-        trace.name = spec.get("name")
-    return figure.update_layout(new["layout"], overwrite=True)
+def line_count(text: str) -> int:
+    return text.count(_BREAK) + 1 if text else 0
+
+
+def plain(text: str) -> str:
+    return unescape(text.replace(_BREAK, ""))
 
 
 def title_of(figure: go.Figure) -> str:
-    """Return a figure's title as plain text, without the line breaks that fit it to a width."""
-    return unescape(unwrapped(figure.layout.title.text or ""))
+    return plain(figure.layout.title.text or "")
 
 
-def whiskers(values: pd.Series, low: pd.Series, high: pd.Series) -> dict[str, object]:
-    return {"array": high - values, "arrayminus": values - low, "color": GREY, "thickness": 1, "width": 0}
+def anchor(text: str) -> str:
+    return "-".join(re.findall(r"\w+", text.lower()))
 
 
-def band(x: pd.Series, low: pd.Series, high: pd.Series, style: Style, opacity: float) -> go.Scatter:
-    known = low.notna()
-    x, low, high = (list(values[known]) for values in (x, low, high))
-    return go.Scatter(
-        x=x + x[::-1],
-        y=high + low[::-1],
-        mode="lines",
-        fill="toself",
-        fillcolor=style.colour,
-        line={"color": style.colour, "width": 0 if len(x) > 1 else 12},  # one point has no area to fill
-        opacity=opacity,
-        legendgroup=style.label,
-        showlegend=False,
-        hoverinfo="skip",
+def plot_anchor(title: str) -> str:
+    """Name a plot's place on its page. What follows a colon may change with the results, and is left out.
+
+    >>> plot_anchor("Figure 2: what each head says")
+    'plot-figure-2'
+    """
+    return anchor(f"plot {title.partition(':')[0]}")
+
+
+def finish(figure: go.Figure, title: str, caption: str, height: int) -> go.Figure:
+    """Add what lets a figure be read alone, around plots that are `height` pixels tall."""
+    title, caption = wrapped(title, _TITLE_WIDTH), wrapped(caption.strip(), _CAPTION_WIDTH)
+    headings = max((line_count(note.text) for note in figure.layout.annotations if note.yref == "paper"), default=0)
+    top = 30 + 21 * line_count(title) + 16 * line_count(caption) + 17 * headings
+    in_legend = [len(trace.name or "") for trace in figure.data if trace.showlegend]
+    legend = 22 * ceil(len(in_legend) / max(1, 80 // (max(in_legend, default=0) + 7)))
+    return figure.update_layout(
+        template="plotly_white",
+        height=top + height + 55 + legend,
+        margin={"t": top, "b": 55, "l": 10, "r": 20},
+        font={"size": 13, "family": "Arial, Helvetica, Liberation Sans, sans-serif"},
+        title={
+            "text": title,
+            "font": {"size": 16},
+            "subtitle": {"text": caption, "font": {"size": 12, "color": "#555"}},
+            "x": 0,
+            "y": 1,
+            "yanchor": "top",
+            "pad": {"l": 4, "t": 24 if line_count(title) > 1 else 12},  # plotly hangs several lines by a baseline
+        },
+        legend={"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom", "traceorder": "normal"},
+        modebar_remove=["sendChartToCloud"],  # also where PLOT_CONFIG does not reach, as in `write_html`
     )

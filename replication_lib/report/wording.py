@@ -2,17 +2,31 @@
 
 from collections.abc import Iterable
 from pathlib import PurePath
-from types import SimpleNamespace
 from typing import Any
 
 import pandas as pd
 
+from ..errors import InputError, unknown_name
 from ..text.corpus import BUILT_IN
-from .theme import percent
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
+    """Write a count with its noun.
+
+    >>> counted(1, "loop"), counted(1200, "copy", "copies")
+    ('1 loop', '1,200 copies')
+    """
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def percent(share: float) -> str:
+    """Write a share for a table, keeping 0% and 100% for none and all.
+
+    >>> percent(2999 / 3000), percent(1), percent(0.25)
+    ('>99.9%', '100.0%', '25.0%')
+    """
+    text = f"{share:.1%}"
+    return text if share in (0, 1) else {"0.0%": "<0.1%", "100.0%": ">99.9%"}.get(text, text)
 
 
 def rounded(share: float) -> str:
@@ -31,7 +45,7 @@ def listed(items: Iterable[str]) -> str:
     >>> listed(["a", "b", "c"]), listed(["a"])
     ('a, b and c', 'a')
     """
-    *others, last = items
+    *others, last = [*map(str, items)] or ["none"]
     return f"{', '.join(others)} and {last}" if others else last
 
 
@@ -49,18 +63,20 @@ def with_interval(value: float, low: float, high: float, style: str) -> str:
     return f"{value:{style}} ({interval})".replace("-", "−")
 
 
-def mean_of(row: Any, style: str) -> str:
-    """Write a row's `mean` with its interval."""
-    return with_interval(row.mean, row.low, row.high, style)
+def in_words(row: pd.DataFrame | pd.Series, style: str = "+.2f", value: str = "mean") -> str:
+    """Write one row's `value`, with its interval if it has the columns `low` and `high`.
 
-
-def share(row: Any) -> str:
-    return "–" if row.n == 0 else f"{percent(row.share)} ({percent(row.low)} to {percent(row.high)})"
-
-
-def share_of(row: Any) -> str:
-    """Write an estimate whose `mean` is a share."""
-    return share(SimpleNamespace(n=row.n, share=row.mean, low=row.low, high=row.high))
+    >>> in_words(pd.Series({"mean": 0.25, "low": 0.1, "high": 0.4}), ".0%")
+    '25% (10% to 40%)'
+    """
+    if isinstance(row, pd.DataFrame) and len(row) != 1:
+        raise InputError(f"in_words takes one row, and this table has {len(row):,}.")
+    cells = row.iloc[0] if isinstance(row, pd.DataFrame) else row
+    if value not in cells:
+        raise unknown_name("column", value, map(str, cells.index))
+    if "low" not in cells:
+        return f"{cells[value]:{style}}".replace("-", "−")
+    return with_interval(float(cells[value]), float(cells["low"]), float(cells["high"]), style)
 
 
 def source(run: dict[str, Any]) -> str:

@@ -7,9 +7,7 @@ import pandas as pd
 
 from ...errors import printable
 from ...report.display import Block, table
-from ...report.theme import percent
-from ...report.wording import counted, listed
-from .figures import shortened
+from ...report.wording import counted, listed, percent
 from .tally import Tally
 
 GROUPS_SHOWN = 30
@@ -83,6 +81,16 @@ def rates_table(rates: pd.DataFrame) -> Block:
 
 def rate(row: pd.Series) -> str:
     return f"{percent(row.rate)} ({percent(row.low)} to {percent(row.high)})"
+
+
+def shortened(name: str, most: int) -> str:
+    """Keep both ends, since the names of models and files often differ only at one.
+
+    >>> shortened("lab/large-model-step-2000", 13)
+    'lab/la…p-2000'
+    """
+    name = printable(name.replace("\n", " "))
+    return name if len(name) <= most else f"{name[: (most - 1) // 2]}…{name[-(most // 2) :]}"
 
 
 def _counts(counts: Counter[str]) -> str:

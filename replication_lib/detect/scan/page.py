@@ -10,11 +10,10 @@ from ...errors import printable
 from ...report.display import Block, answer, heading, note, table
 from ...report.marked_text import TEXT_STYLE, aside, span, with_visible_whitespace
 from ...report.pages import render_page
-from ...report.theme import percent
-from ...report.wording import counted, listed
+from ...report.plots import plot_means
+from ...report.wording import counted, listed, percent
 from ..logs.turns import ANSWER
-from .figures import lengths_figure, rates_figure, shortened
-from .findings import GROUPS_SHOWN, measures, rates_table, what_was_read
+from .findings import GROUPS_SHOWN, measures, rates_table, shortened, what_was_read
 from .scan import Scan
 from .tally import SHOWN_CHARACTERS, Example, Tally
 from .verdicts import ACROSS_TURNS, Shown
@@ -43,14 +42,14 @@ def scan_page(scan: Scan, tally: Tally, name: str) -> str:
     for column, groups in rates[1:].groupby("column"):
         parts += [
             heading(f"By {printable(column)}"),
-            rates_figure(groups.head(GROUPS_SHOWN), name),
+            _rates_figure(groups.head(GROUPS_SHOWN), name),
             rates_table(groups),
         ]
         if len(groups) > GROUPS_SHOWN:
             parts.append(note(f"These are the {GROUPS_SHOWN} largest of {len(groups):,}; scan-rates.csv has all."))
     if tally.onsets:
         parts += [heading("Where loops start, and how much they repeat"), note(*measures(tally))]
-        parts.append(lengths_figure(tally.onsets, tally.periods, name))
+        parts.append(_lengths_figure(tally, name))
     if tally.kinds:
         units = tally.commonest_units()
         shown = units.unit.map(with_visible_whitespace) + np.where(units.period > SHOWN_CHARACTERS, " …", "")
@@ -82,6 +81,36 @@ def _what_counts(scan: Scan, whole: pd.Series) -> Block:
         f"In more texts like these, the share with a loop would likely lie between {percent(whole.low)} and",
         f"{percent(whole.high)} (a 95% Wilson interval). That takes the texts as independent, which turns of one",
         "conversation are not.",
+    )
+
+
+def _rates_figure(rates: pd.DataFrame, source: str) -> go.Figure:
+    names = pd.Series([f"{shortened(row.value, 50)} (n = {row.texts:,})" for row in rates.itertuples()], rates.index)
+    # Two names can be alike once shortened, and each needs its own row.
+    names += names.groupby(names).cumcount().map(lambda earlier: f", no. {earlier + 1}" if earlier else "")
+    title = f"Loops by {shortened(rates.column.iloc[0], 50)}"
+    return plot_means(
+        rates.assign(name=names), "name", title, source, value="rate", label="Share of texts with a loop", style=".1~%"
+    )
+
+
+def _lengths_figure(tally: Tally, source: str) -> go.Figure:
+    """The steps double, since one text's loop can be a thousand times another's."""
+    rows = [
+        (name, 2**power, sum(count for size, count in sizes.items() if size <= 2**power) / sizes.total())
+        for name, sizes in {"Onset (before the loop)": tally.onsets, "Period (the unit)": tally.periods}.items()
+        for power in range(max(sizes).bit_length() + 1)
+    ]
+    return plot_means(
+        pd.DataFrame(rows, columns=["measure", "Characters", "share"]),
+        "Characters",
+        "When loops start, and how long units are",
+        f"{source}. The longest loop of each text: {counted(tally.onsets.total(), 'loop')}.",
+        series="measure",
+        value="share",
+        label="Share of loops with at most so many",
+        style=".0%",
+        log_along=True,
     )
 
 

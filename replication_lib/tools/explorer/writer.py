@@ -9,7 +9,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from ...decoding.generation import sample
-from ...heads.ablation import head_means, mean_ablated
+from ...heads.ablation import ablate
+from ...heads.means import mean_activations
 from ...heads.writes import head_layout
 from ...models.loading import load_model
 from ...models.model import Model
@@ -18,7 +19,7 @@ from ...report.display import Block
 from ...runs.fields import Probability, Whole, items, validated
 from ...runs.notebook import notebook_parameters
 from ..diagnose.diagnose import built_in_texts, diagnose, read_text
-from ..diagnose.findings import marked_text
+from ..diagnose.result import marked_text
 from ..diagnose.result import Diagnosis
 
 _LOADING = {"revision", "device", "trust_remote_code"}
@@ -45,7 +46,7 @@ class Writer:
         heads = " ".join(map(str, items(given.heads_off))) if given.heads_off else ""
         self.starts = given.model_dump(exclude=_LOADING) | {"heads_off": heads}
         self._load = lru_cache(1)(self._load_model)
-        self._means = lru_cache(1)(lambda model: head_means(model, built_in_texts()))
+        self._means = lru_cache(1)(lambda model: mean_activations(model, built_in_texts()))
 
     def text(self, controls: Mapping[str, Any]) -> Block:
         with self._sampled(controls) as (model, row):
@@ -67,7 +68,7 @@ class Writer:
     def _sampled(self, controls: Mapping[str, Any]) -> Iterator[tuple[Model, Any]]:
         model = self._load(controls["model"].strip(), controls["chat"])
         heads = list(dict.fromkeys(head_layout(model).checked(name) for name in head_names(controls["heads_off"])))
-        with silence(), mean_ablated(model, heads, self._means(model)) if heads else silence():
+        with silence(), ablate(model, heads, self._means(model)) if heads else silence():
             prompt, top_p, seed, limit = (controls[name] for name in ("prompt", "top_p", "seed", "max_new_tokens"))
             yield model, sample(model, [prompt], top_p, seed, max_new_tokens=limit).iloc[0]
 
