@@ -61,7 +61,7 @@ def square_lens(writes: Tensor, states: Tensor, unembedding: Unembedding, rate: 
     curve, seconds = [], 0.0
     for _ in range(PEER_EPOCHS):
         seconds += timed(epoch)[1]
-        curve.append((seconds, float(unembedding.kl(held_out, writes[-tenth:], weight, bias).mean())))
+        curve.append((seconds, float(unembedding.compare(held_out, writes[-tenth:], weight, bias)[1].mean())))
     return curve
 
 

@@ -72,12 +72,12 @@ def patched(name, outputs, donor, count):
 
 
 @torch.no_grad()
-def copy_score(name, text):
+def copy_score(name, text, read=slice(None)):
     """Return the last copy's mean log-odds and probability, and whether each of its tokens is the likeliest."""
     ids, start = text.context_ids, text.copy_starts[-1]
-    chances = plain(name)(torch.tensor([ids])).logits[0, start - 1 : -1].double().softmax(-1)
-    own = chances[range(len(chances)), ids[start:]]
-    return own.logit().mean().item(), own.mean().item(), chances.argmax(-1).tolist() == ids[start:]
+    chances = plain(name)(torch.tensor([ids])).logits[0, start - 1 : -1][read].double().softmax(-1)
+    own = chances[range(len(chances)), ids[start:][read]]
+    return own.logit().mean().item(), own.mean().item(), chances.argmax(-1).tolist() == ids[start:][read]
 
 
 @torch.no_grad()

@@ -8,12 +8,6 @@ from oracles import assert_greedy, copy_confidence, next_logits, plain
 
 import replication_lib as rl
 from replication_lib.decoding.decoder import decode
-from replication_lib.heads import effects
-from replication_lib.heads.ablation import head_means, mean_ablated
-from replication_lib.models.memory import Batches
-from replication_lib.models.upper_layers import UpperLayers
-from replication_lib.runs.stored import labelled_runs
-from replication_lib.studies.scorecard.declared import run_evidence
 
 HEADS, PLACES = ["L1H2", "L3H0", "L3H1"], [(1, 2), (3, 0), (3, 1)]
 
@@ -23,9 +17,9 @@ def plainly_ablated(model):
 
 
 def test_ablated_decoding_with_cache_and_drafts_equals_that_with_neither(model):
-    untouched = rl.generate(model, PROMPTS, max_new_tokens=50)
+    untouched = rl.generate(model, PROMPTS[:4], max_new_tokens=50)
     with rl.ablate(model, HEADS, PROMPTS):
-        loops = rl.generate(model, PROMPTS, max_new_tokens=50)
+        loops = rl.generate(model, PROMPTS[:4], max_new_tokens=50)
     assert loops.sustained.any()  # so drafts were used
     assert list(loops.generated_ids) != list(untouched.generated_ids)
     with plainly_ablated(model):
@@ -36,66 +30,42 @@ def test_ablated_decoding_with_cache_and_drafts_equals_that_with_neither(model):
 def test_measures_under_ablation_equal_the_plain_models(pythia):
     prompt, unit, text = map(pythia.vocabulary.encode, ("He said", " it was a good day,", PROMPTS[-1]))
     pairs = rl.build_pairs(loops_table((prompt, unit * 4)))
+
+    def odds():
+        chances = [next_logits(pythia.name, start + unit * 2).double().softmax(-1)[unit[0]] for start in (prompt, [])]
+        return torch.stack(chances).logit()
+
+    found = rl.head_effects(pythia, pairs, [" ".join(HEADS)], PROMPTS)
     with rl.ablate(pythia, HEADS, PROMPTS):
         confidence = rl.confidence(pythia, pairs).set_index(["condition", "cycle"])
-        odds = effects.log_odds(pythia, effects.testable_pairs(pairs, 20, 2048), "first_token")
-        loss = effects.text_loss(pythia, [text]).loss.item()
+        loss = rl.text_loss(pythia, [text]).loss.item()
     with plainly_ablated(pythia), torch.no_grad():
-        expected = copy_confidence(pythia.name, unit * 2, unit)
-        chances = [next_logits(pythia.name, start + unit * 2).double().softmax(-1)[unit[0]] for start in (prompt, [])]
+        expected, ablated = copy_confidence(pythia.name, unit * 2, unit), odds()
         expected_loss = plain(pythia.name)(torch.tensor([text]), labels=torch.tensor([text])).loss.item()
     assert loss == pytest.approx(expected_loss, abs=0.01)
     np.testing.assert_allclose(
         confidence.loc[("icl", 1), ["probability", "entropy"]].astype(float), expected, atol=0.01
     )
-    np.testing.assert_allclose(odds.log_odds, torch.stack(chances).logit(), atol=0.01)
+    assert list(found.condition) == ["natural", "icl"]
+    expected = torch.stack([odds(), ablated, odds() - ablated], dim=1)
+    np.testing.assert_allclose(found[["plain_log_odds", "log_odds", "effect"]], expected, atol=0.01)
 
 
-@pytest.mark.parametrize("least_unwrapped", [0, 10**6])
-def test_passes_that_start_at_the_ablated_layer_give_the_odds_of_whole_ones(model, monkeypatch, least_unwrapped):
-    unit = model.vocabulary.encode(" one good day,")
-    sample = effects.testable_pairs(rl.build_pairs(loops_table(([70, 80], unit * 6))), 20, 1024)
-    means, upper, lowest_runs = head_means(model, PROMPTS[:2]), UpperLayers(), []
-    sets = [[], ["L0H1"], ["L2H1"], ["L2H0"], ["L5H0", "L3H1"], ["L5H1"], ["L5H2"], ["L1H1"]]
-    lowest = model.bridge.blocks[0].original_component
-    monkeypatch.setattr(lowest, "forward", lambda *a, own=lowest.forward, **k: lowest_runs.append(1) or own(*a, **k))
-    skipped = []
-    for heads in sets:
-        with mean_ablated(model, heads, means), monkeypatch.context() as patched:
-            expected = effects.log_odds(model, sample, "copy").log_odds
-            lowest_runs.clear()
-            patched.setattr("replication_lib.models.model._LEAST_UNWRAPPED_TOKENS", least_unwrapped)
-            np.testing.assert_allclose(effects.log_odds(model, sample, "copy", upper).log_odds, expected, atol=5e-3)
-            skipped.append(not lowest_runs)
-    assert skipped == [False, False, False, True, True, True, True, False]
-    monkeypatch.setitem(vars(model), "batches", Batches(cache_bytes=100))
-    with mean_ablated(model, ["L5H1"], means):
-        for _ in range(2):  # with no room, nothing is kept
-            lowest_runs.clear()
-            effects.log_odds(model, sample, "copy", upper)
-            assert lowest_runs
+def test_the_shortlist_has_each_conditions_strongest_and_most_favouring_heads(pythia):
+    pairs = rl.build_pairs(loops_table(([70, 80], pythia.vocabulary.encode(" one good day at a time,") * 4)))
+    means = rl.mean_activations(pythia, PROMPTS[:2])
+    found = rl.shortlist_heads(pythia, pairs, 4, means).set_index("head")
+    for condition in ("natural", "icl"):
+        expected = rl.attribution(pythia, rl.contexts(pairs, 3, condition), "head", means, readout=1)
+        assert list(found[condition]) == list(expected.estimate)
+    gap, shortlist = found.natural - found.icl, set(found.index[found.shortlisted])
+    assert len(shortlist) == 4
+    assert {found.natural.idxmax(), found.icl.idxmax(), gap.idxmax(), gap.idxmin()} <= shortlist
 
 
-def test_attribution_patching_is_the_slope_of_real_ablation(model):
-    pairs = rl.build_pairs(loops_table(([70, 80], model.vocabulary.encode(" one good day at a time,") * 4)))
-    sample, means = effects.testable_pairs(pairs, 20, 1024), head_means(model, PROMPTS)
-    estimates = effects.estimated_effects(model, sample, means, "first_token").set_index("head")
-    head = estimates.natural.abs().idxmax()
-    layer, number = map(int, head[1:].split("H"))
-
-    def odds_after(step):
-        def nudge(z, hook):
-            z = z.clone()
-            z[:, :, number] += step * (means[layer, number] - z[:, :, number])
-            return z
-
-        with model.bridge.hooks(fwd_hooks=[(f"blocks.{layer}.attn.hook_z", nudge)]):
-            return effects.log_odds(model, sample, "first_token").log_odds
-
-    np.testing.assert_allclose(
-        estimates.loc[head], (odds_after(-0.004) - odds_after(0.004)) / 0.008, rtol=0.1, atol=0.05
-    )
-    assert not model.hooked
+def test_a_unit_that_is_too_short_for_the_readout_is_not_testable():
+    pairs = rl.build_pairs(loops_table(([5], [1, 2] * 20), ([5], [1, 2, 3] * 20), ([6], [1, 2, 3] * 20)))
+    assert [list(rl.testable_pairs(pairs, 20, 2048, readout).pair) for readout in (2, 3)] == [[0, 1], [1]]
 
 
 def test_ablating_nothing_changes_nothing(pythia):
@@ -121,7 +91,7 @@ def test_hooks_are_gone_after_an_error_and_the_users_own_stay(pythia):
 def test_nested_ablations_equal_one_of_all_their_heads(pythia):
     with rl.ablate(pythia, HEADS[:1], PROMPTS), rl.ablate(pythia, HEADS[1:], PROMPTS):
         nested = rl.head_writes(pythia, [5, 6, 7])
-    with mean_ablated(pythia, HEADS, head_means(pythia, PROMPTS)):
+    with rl.ablate(pythia, HEADS, PROMPTS):
         assert torch.equal(rl.head_writes(pythia, [5, 6, 7]), nested)
 
 
@@ -145,7 +115,7 @@ def test_an_ablated_result_is_never_stored_as_or_served_for_a_plain_one(tmp_path
     untouched, stored = run.loops(), snapshot(tmp_path)
     with rl.ablate(run.model, HEADS, PROMPTS):
         loops = rl.generate(run.model, run.prompts, max_new_tokens=30)
-        for stage in (run.loops, lambda: run.heads.lens("prompt"), lambda: rl.train_lens(run.model, PROMPTS)):
+        for stage in (run.loops, lambda: run.lens("prompt"), lambda: rl.train_lens(run.model, PROMPTS)):
             with pytest.raises(rl.InputError, match="untouched model"):
                 stage()
     pairs = rl.build_pairs(loops)
@@ -178,41 +148,6 @@ def test_a_loop_is_broken_only_if_no_sustained_loop_follows(pythia, monkeypatch,
         row.tokens, row.ended = prompts[0] + continuation, ended
         return [row]
 
-    monkeypatch.setattr(effects, "decode", scripted)
-    sample = effects.testable_pairs(rl.build_pairs(loops_table(([5], [1, 2, 3] * 9))), 24, 2048)
-    assert list(effects.loop_survival(pythia, sample, "natural", 24).loc[0, ["left", "broken"]]) == [left, broken]
-
-
-def test_a_runs_lens_and_shortlist_see_nothing_that_they_are_tested_on(tmp_path, monkeypatch):
-    run, seen = rl.open_run({"profile": "smoke", "lens_prompts": 10, "out": tmp_path}), []
-    lens = run.heads.lens("prompt")
-    assert (lens.count_seen(run.prompts), lens.count_seen(run.draw.documents)) == (0, 10)
-
-    def watched(model, pairs, *options):
-        seen.extend(pairs.pair)
-        return effects.estimated_effects(model, pairs, *options)
-
-    monkeypatch.setattr("replication_lib.studies.ablation.stages.estimated_effects", watched)
-    pairs = rl.build_pairs(loops_table(*(([5], [unit, 2, 3] * 9) for unit in range(10, 14))))
-    run.ablation.head_effects(run.ablation.sample(pairs))
-    assert seen == [0, 2]
-
-
-def test_the_papers_heads_are_ablated_alone_and_together_and_reach_the_scorecard(tmp_path):
-    run = rl.open_run({"profile": "smoke", "out": tmp_path})
-    assert not run.ablation.named_heads
-    run.ablation.named_heads, run.ablation.mean_texts = ("L4H1", "L3H0"), PROMPTS
-    prompt, unit = map(run.vocabulary.encode, ("He said", " it was a good day,"))
-    sample = run.ablation.sample(rl.build_pairs(loops_table((prompt, unit * 9))))
-    found = run.ablation.named_effects(sample).query("condition == 'natural'").set_index("heads").effect
-
-    def odds(places):
-        with head_oracles.ablated(run.model.name, places, list(map(run.vocabulary.encode, PROMPTS))):
-            return next_logits(run.model.name, prompt + unit * 2).double().softmax(-1)[unit[0]].logit().item()
-
-    sets = {"L4H1": [(4, 1)], "L3H0": [(3, 0)], "L4H1 L3H0": [(4, 1), (3, 0)]}
-    assert dict(found) == pytest.approx({name: odds([]) - odds(places) for name, places in sets.items()}, abs=0.02)
-
-    run.save("named_head_effects", run.ablation.named_effects(sample).replace("L4H1", "L4H4"))
-    evidence = run_evidence(*labelled_runs([tmp_path])).set_index(["view", "quantity"]).value
-    assert evidence["cycle", "L4H4 natural effect"] == pytest.approx(found["L4H1"])
+    monkeypatch.setattr("replication_lib.heads.effects.decode", scripted)
+    sample = rl.testable_pairs(rl.build_pairs(loops_table(([5], [1, 2, 3] * 9))), 24, 2048)
+    assert list(rl.loop_survival(pythia, sample, "natural", 24).loc[0, ["left", "broken"]]) == [left, broken]

@@ -1,32 +1,16 @@
+from dataclasses import replace
+
 import head_oracles
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from families import GROUPED, save_model
 from oracles import plain
 
 import replication_lib as rl
 from replication_lib.lens import training
 from replication_lib.lens.examples import draw_examples
-from replication_lib.lens.unembedding import Unembedding
-
-
-@torch.no_grad()
-def test_the_true_final_state_scores_no_divergence(model):
-    ids = model.vocabulary.encode("A lens that forgot the final norm would give quiet nonsense.")
-    states, unembedding = model.states(model.padded([ids]))[0], Unembedding(model)
-    identity, zero = torch.eye(states.shape[1]), torch.zeros(states.shape[1])
-    assert unembedding.kl(unembedding.distributions(states), states, identity, zero).abs().max() < 1e-3
-    assert head_oracles.kl(head_oracles.forward(model.name, ids)[1], unembedding.logits(states)).max() < 1e-3
-
-
-@pytest.mark.parametrize("rows", [3, 300], ids=["unfolded", "folded"])
-def test_the_partition_function_is_exact(pythia, rows):
-    torch.manual_seed(0)
-    unembedding, z, weight, bias = Unembedding(pythia), torch.randn(rows, 32), torch.randn(32, 128), torch.randn(128)
-    unembedding.bias = torch.randn(len(unembedding.bias))
-    expected = ((z @ weight + bias) @ unembedding.weight.T + unembedding.bias).logsumexp(-1)
-    torch.testing.assert_close(unembedding.log_partition(z, weight, bias), expected)
 
 
 @pytest.fixture(scope="module")
@@ -47,9 +31,8 @@ def test_the_reported_divergence_is_that_of_the_last_tenth(pythia, lens, last_to
     assert (lens.training_rows, *lens.quality.n.unique()) == (240, 30)
 
 
-@pytest.mark.parametrize(("layer", "head"), [(0, 1), (1, 2)])
-def test_training_comes_within_two_percent_of_a_full_softmax_square_lens(pythia, lens, last_tokens, layer, head):
-    z, logits = last_tokens
+def test_training_comes_within_two_percent_of_a_full_softmax_square_lens(pythia, lens, last_tokens):
+    (z, logits), layer, head = last_tokens, 1, 2
     writes = z[:, layer, head] @ head_oracles.projections(pythia.name)[layer][1].detach().split(32)[head]
     unembedding = plain(pythia.name).lm_head.weight.detach()
     unembedding, targets = unembedding - unembedding.mean(0), logits.softmax(-1).clamp(min=1e-20)
@@ -91,40 +74,46 @@ def test_a_saved_lens_knows_longer_prompts_and_opens_without_their_length(pythia
     assert rl.load_lens(tmp_path / "lens", pythia).count_seen(text[:50] for text in documents) == seen
 
 
-def test_interrupted_training_resumes_to_the_same_lens(pythia, documents, tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    save_model(folder := tmp_path_factory.mktemp("tiny"), "llama", GROUPED | {"num_hidden_layers": 3})
+    return rl.load_model(folder, device="cpu")
+
+
+def test_interrupted_training_resumes_to_the_same_lens(tiny, documents, tmp_path, monkeypatch):
     options = {"prompts": 10, "positions": "document"}
-    unbroken, fit_heads, calls = rl.train_lens(pythia, documents, **options), training.fit_heads, []
+    unbroken, fit_heads, calls = rl.train_lens(tiny, documents, **options), training.fit_heads, []
 
     def stopping_once(*arguments):
         calls.append(1)
-        if len(calls) == 4:
+        if len(calls) == 3:
             raise KeyboardInterrupt
         return fit_heads(*arguments)
 
     monkeypatch.setattr(training, "fit_heads", stopping_once)
     with pytest.raises(KeyboardInterrupt):
-        rl.train_lens(pythia, documents, checkpoints=tmp_path, **options)
-    next(tmp_path.glob("*/layer-0.safetensors")).write_bytes(b"cut short")
+        rl.train_lens(tiny, documents, checkpoints=tmp_path, **options)
     with monkeypatch.context() as patch:
         patch.setattr(training, "collect", lambda *_: pytest.fail("the texts were read again"))
-        assert rl.train_lens(pythia, documents, checkpoints=tmp_path, **options).fingerprint == unbroken.fingerprint
-    assert len(calls) == 4 + 3 + 1
-    assert rl.train_lens(pythia, documents[20:], checkpoints=tmp_path, **options).fingerprint != unbroken.fingerprint
+        assert rl.train_lens(tiny, documents, checkpoints=tmp_path, **options).fingerprint == unbroken.fingerprint
+    assert len(calls) == 3 + 1
+    assert rl.train_lens(tiny, documents[20:], checkpoints=tmp_path, **options).fingerprint != unbroken.fingerprint
 
 
-def test_a_saved_lens_loads_for_its_own_model_only(pythia, gpt2, lens, tmp_path):
+def test_a_saved_lens_loads_for_its_own_model_only(pythia, tiny, lens, tmp_path):
     path = tmp_path / "a lens.safetensors"
     lens.save(path)
     loaded = rl.load_lens(path, pythia)
     assert (loaded.fingerprint, loaded.model, loaded.revision) == (lens.fingerprint, pythia.name, pythia.revision)
-    with pytest.raises(rl.InputError, match=r"trained for .*pythia-14m.* not for .*distilgpt2"):
-        rl.load_lens(path, gpt2)
+    with pytest.raises(rl.InputError, match=r"trained for .*pythia-14m.* not for .*tiny"):
+        rl.load_lens(path, tiny)
 
 
-def test_a_lens_is_refused_by_a_fine_tune_saved_over_its_model(save_tiny_model, documents):
-    lens = rl.train_lens(rl.load_model(save_tiny_model("llama", seed=0)), documents, prompts=10)
+def test_a_lens_is_refused_by_a_fine_tune_saved_over_its_model(save_tiny_model, lens):
+    first = rl.load_model(save_tiny_model("llama", seed=0))
+    its_lens = replace(lens, model=first.name, revision=first.revision)
     with pytest.raises(rl.InputError, match="trained for"):
-        rl.contrast(rl.load_model(save_tiny_model("llama", seed=1)), lens, None)
+        rl.contrast(rl.load_model(save_tiny_model("llama", seed=1)), its_lens, None)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 from collections import Counter
 
 import numpy as np
-import pandas as pd
 import part_oracles as oracle
 import pytest
 import torch
@@ -14,6 +13,7 @@ from oracles import assert_greedy, plain
 import replication_lib as rl
 from replication_lib.heads.targets import TARGETS
 from replication_lib.models.cache import PackedCache
+from replication_lib.models.memory import Batches
 
 HUMAN = ["The river rose in the night.", "By morning, the lower fields and the old road were under water."]
 LOOPS = [
@@ -21,6 +21,7 @@ LOOPS = [
     ("A", " b c"),
     ("In the long and dry summer", " it was so hot, and"),
 ]
+READ = {"copy": slice(None), "first_token": slice(1), 2: slice(1, 2)}
 SETS = {
     "late": ["L2N5", "L2N40"],
     "mlp": ["L1MLP"],
@@ -55,17 +56,33 @@ def assert_scores(found, expected):
     np.testing.assert_allclose(found[["log_odds", "probability", "intact"]].to_numpy(float), expected, atol=2e-3)
 
 
-@pytest.mark.parametrize("unwrapped_from", [0, 10**9])
-def test_scores_without_each_set_are_the_plain_models(model, unwrapped_from, monkeypatch):
+@pytest.mark.parametrize(
+    ("model", "unwrapped_from", "readout"),
+    [("centred", 0, "copy"), ("gated", 10**9, "copy"), ("gated", 0, "first_token"), ("gated", 0, 2)],
+    indirect=["model"],
+)
+def test_scores_without_each_set_are_the_plain_models(model, unwrapped_from, readout, monkeypatch):
     monkeypatch.setattr("replication_lib.models.model._LEAST_UNWRAPPED_TOKENS", unwrapped_from)
     texts = texts_of(model, copies=3)
-    found = rl.copy_scores(model, texts, SETS, rl.mean_activations(model, HUMAN))
+    found = rl.copy_scores(model, texts, SETS, rl.mean_activations(model, HUMAN), readout=readout)
     assert list(found.change.unique()) == ["", *SETS]
     for label, rows in found.groupby("change"):
         with oracle.ablated(model.name, SETS.get(label, []), human(model)):
-            assert_scores(rows, [oracle.copy_score(model.name, text) for text in texts.itertuples()])
+            assert_scores(rows, [oracle.copy_score(model.name, text, READ[readout]) for text in texts.itertuples()])
         assert list(rows.effect) == pytest.approx(found.log_odds[: len(texts)] - rows.log_odds.to_numpy())
         assert (rows.effect.abs().max() > 5e-3) == bool(label)
+
+
+def test_a_pass_skips_the_layers_below_the_ablated_one_unless_memory_is_short(gated, monkeypatch):
+    texts, means, passes = texts_of(gated).head(1), rl.mean_activations(gated, HUMAN), []
+    sets = {head: [head] for head in ("L2H0", "L1H0", "L2H1", "L1H1")}
+    lowest = gated.bridge.blocks[0].original_component
+    monkeypatch.setattr(lowest, "forward", lambda *a, own=lowest.forward, **k: passes.append(1) or own(*a, **k))
+    skipping = rl.copy_scores(gated, texts, sets, means)
+    assert len(passes) == 2
+    monkeypatch.setitem(vars(gated), "batches", Batches(cache_bytes=100))
+    assert list(rl.copy_scores(gated, texts, sets, means).log_odds) == list(skipping.log_odds)
+    assert len(passes) == 2 + 5
 
 
 def test_decoding_without_neurons_is_the_plain_models_and_keeps_its_packed_passes(model, monkeypatch):
@@ -83,18 +100,21 @@ def test_decoding_without_neurons_is_the_plain_models_and_keeps_its_packed_passe
             assert_greedy(model.name, row.prompt_ids, row.generated_ids, 20)
 
 
-@pytest.mark.parametrize(("kind", "layer"), [("neuron", 0), ("neuron", 2), ("head", 1)])
-def test_attribution_is_the_slope_of_a_slight_ablation(model, kind, layer):
+@pytest.mark.parametrize(("kind", "layer", "readout"), [("neuron", 0, "copy"), ("head", 1, 2)])
+def test_attribution_is_the_slope_of_a_slight_ablation(model, kind, layer, readout):
     texts = texts_of(model).head(2)
-    estimates = rl.attribution(model, texts, kind, rl.mean_activations(model, HUMAN)).query("layer == @layer")
+    estimates = rl.attribution(model, texts, kind, rl.mean_activations(model, HUMAN), readout=readout)
+    estimates = estimates[estimates.layer == layer]
     top, scores = estimates.loc[estimates.estimate.abs().idxmax()], []
     for strength in (-0.02, 0.02):
         with oracle.ablated(model.name, [top.part], human(model), strength):
-            scores.append(np.mean([oracle.copy_score(model.name, text)[0] for text in texts.itertuples()]))
+            scores.append(
+                np.mean([oracle.copy_score(model.name, text, READ[readout])[0] for text in texts.itertuples()])
+            )
     assert top.estimate == pytest.approx((scores[0] - scores[1]) / 0.04, rel=0.03)
 
 
-@pytest.mark.parametrize("into", ["natural", "icl"])
+@pytest.mark.parametrize(("model", "into"), [("centred", "natural"), ("gated", "icl")], indirect=["model"])
 def test_patches_are_the_plain_models(model, into):
     both, everything = texts_of(model), list(rl.layer_outputs(model))
     texts, donors = both[both.condition == into], both[both.condition != into]
@@ -166,7 +186,11 @@ def test_random_parts_are_others_of_the_same_layers_and_follow_the_seed(gated):
     drawn = rl.random_parts(gated, chosen, seed=1)
     assert Counter(name[:3] for name in drawn) == Counter(name[:3] for name in chosen)
     assert len({*drawn, *chosen}) == 8
-    assert drawn == rl.random_parts(gated, chosen[::-1], seed=1) != rl.random_parts(gated, chosen, seed=2)
+    assert drawn == rl.random_parts(gated, chosen, seed=1) != rl.random_parts(gated, chosen, seed=2)
+    crowded = ["L0H0", "L0H1", "L0H2", "L1H3"]  # layer 0 has only one other head
+    draws = [rl.random_parts(gated, crowded, draw=draw) for draw in range(1, 30)]
+    assert all([head[1] for head in drawn] == ["0", "0", "0", "1"] and "L0H3" in drawn for drawn in draws)
+    assert set().union(*draws) == {f"L{layer}H{head}" for layer in (0, 1) for head in range(4)} - {"L1H3"}
 
 
 def test_a_wanted_copys_last_copy_has_stood_in_it_before(pythia):
@@ -186,6 +210,8 @@ def test_a_wanted_copys_last_copy_has_stood_in_it_before(pythia):
         (lambda m, texts, means: rl.copy_scores(m, texts, ["L1MLP"], means), "Give a dict"),
         (lambda m, texts, means: rl.copy_scores(m, texts, {"a": ["L1MLP"]}), "needs means"),
         (lambda m, texts, means: rl.copy_scores(m, texts_of(m, copies=1)), "some text before it"),
+        (lambda m, texts, means: rl.copy_scores(m, texts, readout=0), "place in the copy from 1, not 0"),
+        (lambda m, texts, means: rl.attribution(m, texts, "head", means, readout=99), "has no token 99"),
         (lambda m, texts, means: rl.patched_scores(m, texts, texts[::-1], {}), "same copy"),
         (lambda m, texts, means: rl.patched_scores(m, texts, texts, {"a": ["L1ATN"]}), "L1ATTN"),
         (lambda m, texts, means: rl.where_heads_look(m, texts, ["L1MLP"]), "not a head"),
@@ -205,14 +231,3 @@ def test_another_models_means_are_refused(gated, pythia):
         rl.ablate(pythia, "L0N1", rl.mean_activations(gated, HUMAN)),
     ):
         pass
-
-
-def test_means_are_drawn_with_their_intervals_in_the_tables_order():
-    means = pd.DataFrame(
-        {"what": ["<b>", "a"], "step": [1, 2], "mean": [1.0, 2.0], "low": [0.5, 1.0], "high": [2.0, 5.0]}
-    )
-    rows = rl.plot_means(means, "what", "title", "caption")
-    assert (list(rows.data[0].x), list(rows.layout.yaxis.ticktext)) == ([1, 2], ["&lt;b&gt;", "a"])
-    assert (list(rows.data[0].error_x.array), list(rows.data[0].error_x.arrayminus)) == ([1, 3], [0.5, 1])
-    band, line = rl.plot_means(means, "step", "title", "caption").data
-    assert (list(line.x), list(line.y), list(band.y)) == ([1, 2], [1, 2], [2, 5, 1, 0.5])

@@ -1,40 +1,39 @@
-"""What is measured under an ablation: the cycle token's odds, the loop's survival, and the loss on human text."""
+"""What switching heads off does to loops, and to the loss on human text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pandas as pd
-import torch
-from torch import Tensor
 
 from ..decoding.decoder import decode
+from ..errors import require_count, unknown_name
+from ..loops.contexts import contexts
 from ..loops.cycles import classify
-from ..loops.pairs import context, copies_in_context, measured_cycles
+from ..loops.pairs import context, copies_in_context, measured_cycles, with_pair_numbers
+from ..loops.tables import require_pairs
 from ..models.loss import continuation_losses
-from ..models.memory import halving
-from ..models.model import Model
-from ..models.projections import by_head
-from ..models.residual import head_hooks
-from ..models.upper_layers import UpperLayers
-from ..progress import progress
-from .attribution import slopes
-from .names import locate
-from .readings import COMPARED, Reading, reading
-from .scores import log_odds_of
-from .writes import head_layout
+from ..models.model import Model, require_model
+from .attribution import attribution
+from .means import Means, mean_activations
+from .readings import COMPARED, Readout, read_tokens
+from .scores import copy_scores
 
 # With fewer, the unit's first token has never followed its last, and there is nothing to copy it from.
 COPIES = 2
 
 
-def testable_pairs(pairs: pd.DataFrame, new_tokens: int, context_length: int) -> pd.DataFrame:
+def testable_pairs(
+    pairs: pd.DataFrame, new_tokens: int, context_length: int, readout: Readout = "copy"
+) -> pd.DataFrame:
     """Keep the first sustained loop of each unit, if `new_tokens` after two copies fit and hold a third.
 
     One pair a unit makes the pairs independent. They are already shuffled, so every second one is `held_out`.
+    A unit that is too short for the `readout` is left out.
     """
     fits = [
         pair.sustained
         and pair.period <= new_tokens
+        and len(read_tokens(readout, pair.period)) > 0
         and measured_cycles(pair, COPIES + 1, context_length) > COPIES
         and len(context(pair, "natural", COPIES)) + new_tokens <= context_length
         for pair in pairs.itertuples()
@@ -43,73 +42,68 @@ def testable_pairs(pairs: pd.DataFrame, new_tokens: int, context_length: int) ->
     return kept.assign(held_out=kept.index % 2 == 1)
 
 
-@halving
-@torch.no_grad()
-def log_odds(model: Model, pairs: pd.DataFrame, readout: str, upper: UpperLayers | None = None) -> pd.DataFrame:
-    """Return the cycle token's `log_odds` after two copies, for each of `testable_pairs` and each condition.
+def head_effects(
+    model: Model,
+    pairs: pd.DataFrame,
+    sets: Iterable[str],
+    texts: Iterable[str] | Means,
+    *,
+    readout: Readout = "first_token",
+) -> pd.DataFrame:
+    """Return `copy_scores`'s `effect` on each pair's third copy, in Natural and ICL, without each set of `heads`.
 
-    Calls that differ only in their ablated heads can share `upper`, and then skip the layers below those.
+    A set is names joined by spaces. `texts` give the means, as in `ablate`.
     """
-    jobs = [(pair, condition) for pair in pairs.itertuples() for condition in COMPARED]
-    readings = [_after_two_copies(pair, condition, readout) for pair, condition in jobs]
-    sequences = [item.ids + item.targets[-1:] for item in readings]
-    layers = (locate(head)[0] for head in model.ablated)
-    read = upper.reader(model, min(layers, default=0)) if upper and model.resumes else None
-    values = dict(model.next_token_measures(sequences, [len(item.targets) for item in readings], log_odds_of, read))
-    rows = [
-        (pair.pair, pair.unit, pair.held_out, condition, values[index].numpy().mean(dtype=float))
-        for index, (pair, condition) in enumerate(jobs)
-    ]
-    return pd.DataFrame(rows, columns=["pair", "unit", "held_out", "condition", "log_odds"])
+    means = texts if isinstance(texts, Means) else mean_activations(model, texts)
+    without = {heads: heads.split() for heads in ([sets] if isinstance(sets, str) else sets)}
+    scores = copy_scores(model, contexts(pairs, COPIES + 1), without, means, readout=readout)
+    scores = scores[scores.change != ""].rename(columns={"change": "heads"}).reset_index(drop=True)
+    return scores.drop(columns=["row", "probability", "intact"]).assign(plain_log_odds=scores.log_odds + scores.effect)
 
 
-def estimated_effects(model: Model, pairs: pd.DataFrame, means: Tensor, readout: str) -> pd.DataFrame:
-    """Estimate every head's mean effect in each condition by attribution patching: only ever a shortlist."""
-    z_hooks, means = head_hooks(model, "hook_z"), means[model.head_layers]
-    totals = {condition: means.new_zeros(means.shape[:2]) for condition in COMPARED}
-    with progress("Shortlisting heads", len(pairs)) as advance:
-        for pair in pairs.itertuples():
-            for condition in COMPARED:
-                found = slopes(model, _after_two_copies(pair, condition, readout), z_hooks)
-                outputs, gradients = (torch.stack(by_head(model, layers)) for layers in found)
-                totals[condition] += ((outputs - means[:, None]) * gradients).sum((1, 3))
-            advance(1)
-    columns = {condition: (total / len(pairs)).flatten().tolist() for condition, total in totals.items()}
-    return pd.DataFrame({"head": head_layout(model).names, **columns})
+def shortlist_heads(
+    model: Model, pairs: pd.DataFrame, count: int, texts: Iterable[str] | Means, *, readout: Readout = "first_token"
+) -> pd.DataFrame:
+    """Return each head's `attribution` for the third copy in `natural` and in `icl`, and mark `count` as `shortlisted`.
+
+    They are taken in turns from the heads that matter most to each condition, and that favour each the most.
+    """
+    require_count("count", count)
+    means = texts if isinstance(texts, Means) else mean_activations(model, texts)
+    natural, icl = (
+        attribution(model, contexts(pairs, COPIES + 1, condition), "head", means, readout=readout)
+        for condition in COMPARED
+    )
+    table = pd.DataFrame({"head": natural.part, "natural": natural.estimate, "icl": icl.estimate})
+    gap = table.natural - table.icl
+    best_rank = pd.concat([table.natural, table.icl, gap, -gap], axis=1).rank(ascending=False).min(axis=1)
+    return table.assign(shortlisted=best_rank.rank(method="first") <= count)
 
 
 def loop_survival(model: Model, pairs: pd.DataFrame, condition: str, new_tokens: int) -> pd.DataFrame:
     """Decode greedily after two copies. A pair `left` its unit at any point, or is `broken`: in no sustained loop."""
-    loops = list(pairs.itertuples())
-    prompts = [context_with_two_copies(pair, condition) for pair in loops]
+    require_model(model)
+    require_pairs(pairs, model.vocabulary)
+    require_count("new_tokens", new_tokens)
+    if condition not in COMPARED:
+        raise unknown_name("condition", condition, COMPARED)
+    loops = list(with_pair_numbers(pairs).itertuples())
+    prompts = model.vocabulary.prompt_ids([context_with_two_copies(pair, condition) for pair in loops], new_tokens)
     rows = []
     for pair, row in zip(loops, decode(model, prompts, new_tokens), strict=True):
         tokens = row.tokens[row.prompt_length - COPIES * pair.period :]
         left = row.ended or tokens[pair.period :] != tokens[: -pair.period]
         rows.append((pair.pair, pair.unit, left, not classify(tokens, row.ended).sustained))
-    return pd.DataFrame(rows, columns=["pair", "unit", "left", "broken"])
+    return model.marked(pd.DataFrame(rows, columns=["pair", "unit", "left", "broken"]), pairs)
 
 
 def text_loss(model: Model, documents: Sequence[Sequence[int]]) -> pd.DataFrame:
-    """Return each `document`'s mean next-token `loss`, in nats."""
-    losses = continuation_losses(model, [ids[:1] for ids in documents], [ids[1:] for ids in documents])
-    return pd.DataFrame(enumerate(losses), columns=["document", "loss"])
+    """Return the mean next-token `loss`, in nats, of each `document` of token ids."""
+    require_model(model)
+    sequences = model.vocabulary.prompt_ids(documents, 0)
+    losses = continuation_losses(model, [ids[:1] for ids in sequences], [ids[1:] for ids in sequences])
+    return model.marked(pd.DataFrame(enumerate(losses), columns=["document", "loss"]))
 
 
 def context_with_two_copies(pair: Any, condition: str) -> list[int]:
-    return context(pair, condition, _cycle_with_two_copies(condition))
-
-
-def _cycle_with_two_copies(condition: str) -> int:
-    return COPIES - copies_in_context(condition, 0)
-
-
-def _after_two_copies(pair: Any, condition: str, readout: str) -> Reading:
-    return reading(pair, condition, [_cycle_with_two_copies(condition)], readout)
-
-
-def effects_of(log_odds: pd.DataFrame) -> pd.DataFrame:
-    """Add `effect`: how far the ablation lowers the cycle token's log-odds. Positive means that the heads help."""
-    plain = log_odds[log_odds.heads == ""].set_index(["pair", "condition"]).log_odds.rename("plain_log_odds")
-    ablated = log_odds[log_odds.heads != ""].join(plain, on=["pair", "condition"])
-    return ablated.assign(effect=ablated.plain_log_odds - ablated.log_odds).reset_index(drop=True)
+    return context(pair, condition, COPIES - copies_in_context(condition, 0))

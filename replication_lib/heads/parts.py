@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..errors import InputError, unknown_name
+from ..errors import InputError, require_count, unknown_name
 from ..models.inputs import listed
 from ..models.model import Model, require_model
 from ..models.residual import NEURONS
@@ -80,14 +80,19 @@ def find_parts(model: Model, names: Iterable[str]) -> list[Part]:
     return parts
 
 
-def random_parts(model: Model, names: Iterable[str], seed: int = 0) -> list[str]:
-    """Draw as many others of the same kinds and layers. Where there are too few, the given ones make up the number."""
-    given = set(find_parts(model, names))
-    rng, drawn = random.Random(f"{seed} {sorted(map(str, given))}"), list[Part]()
-    for (layer, kind), count in sorted(Counter(part[:2] for part in given).items()):
-        others = [Part(layer, kind, number) for number in range(part_count(model, layer, kind))]
-        rng.shuffle(others)
-        drawn += sorted(others, key=given.__contains__)[:count]
+def random_parts(model: Model, names: Iterable[str], seed: int | str = 0, draw: int = 1) -> list[str]:
+    """Draw as many others of the same kinds and layers. Where there are too few, the given ones make up the number.
+
+    Each `draw` of a seed is another sample.
+    """
+    require_count("draw", draw)
+    given = dict.fromkeys(find_parts(model, names))
+    rng = random.Random(f"{seed} {sorted(map(str, given))}")
+    for _ in range(draw):
+        drawn = []
+        for (layer, kind), count in Counter(part[:2] for part in given).items():
+            others = [Part(layer, kind, number) for number in range(part_count(model, layer, kind))]
+            drawn += sorted(rng.sample(others, len(others)), key=given.__contains__)[:count]
     return [str(part) for part in sorted(drawn)]
 
 

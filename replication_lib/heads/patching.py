@@ -18,8 +18,8 @@ from ..models.products import narrow_passes
 from ..models.residual import MIXERS, recording
 from ..models.upper_layers import UpperLayers
 from ..progress import progress
-from .readings import Reading
-from .scores import last_copies, named_changes, score_table, token_scores
+from .readings import Reading, last_copies
+from .scores import named_changes, score_table, token_scores
 
 _OUTPUTS = {
     "hook_attn_out": "ATTN",

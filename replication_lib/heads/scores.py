@@ -7,53 +7,43 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from ..loops.contexts import as_contexts, labels
+from ..loops.contexts import labels
 from ..models.memory import halving
-from ..models.model import Model, require_model
-from ..models.products import same_weights
+from ..models.model import Model
 from ..models.upper_layers import UpperLayers
 from ..progress import progress
 from .ablation import ablate
 from .means import Means
 from .parts import find_parts
-from .readings import Reading
-
-
-def last_copies(model: Model, texts: pd.DataFrame) -> list[Reading]:
-    """Read each text from the last of its `copy_starts` to its end."""
-    require_model(model)
-    table, readings = as_contexts(texts), []
-    for ids, starts in zip(model.vocabulary.prompt_ids(table.context_ids, 0), table.copy_starts, strict=True):
-        if not (len(starts) and 0 < starts[-1] < len(ids)):
-            raise InputError(
-                "Each text needs a last copy, with some text before it. Use contexts, with copies=2 or more."
-            )
-        readings.append(Reading(ids[:-1], [*range(starts[-1] - 1, len(ids) - 1)], ids[starts[-1] :]))
-    return readings
+from .readings import Readout, last_copies
 
 
 @halving
 @torch.no_grad()
 def copy_scores(
-    model: Model, texts: pd.DataFrame, without: Mapping[str, Iterable[str]] | None = None, means: Means | None = None
+    model: Model,
+    texts: pd.DataFrame,
+    without: Mapping[str, Iterable[str]] | None = None,
+    means: Means | None = None,
+    *,
+    readout: Readout = "copy",
 ) -> pd.DataFrame:
     """Score each text's last copy in the untouched model, whose `change` is "", and then `without` each set of parts.
 
-    `log_odds` and `probability` are means over the copy. It is `intact` if each of its tokens is the likeliest.
-    `effect` is how far the log-odds fall.
+    `log_odds` and `probability` are means over the tokens that are read: the whole "copy", its "first_token", or the
+    token at a place such as 2. It is `intact` if each of them is the likeliest. `effect` is how far the log-odds fall.
     """
-    readings = last_copies(model, texts)
+    readings = last_copies(model, texts, readout)
     sets = {"": [], **{label: find_parts(model, names) for label, names in named_changes(without or {}).items()}}
     if without and not isinstance(means, Means):
         raise InputError("Ablation needs means. Give what mean_activations returns.")
     sequences, counts = [item.ids + item.targets[-1:] for item in readings], [len(item.targets) for item in readings]
     lowest = {label: min((part.layer for part in parts), default=0) for label, parts in sets.items()}
     upper, values = UpperLayers() if model.resumes and not model.hooked else None, {}
-    with same_weights(), progress("Ablating", len(sets)) as advance:
+    with progress("Ablating", len(sets)) as advance:
         for label in sorted(sets, key=lowest.__getitem__):
-            only_heads = all(part.kind == "head" for part in sets[label])
-            read = upper.reader(model, lowest[label], same_mlp=only_heads) if upper else None
-            with ablate(model, map(str, sets[label]), means or Means(model.revision, {})):
+            read = upper.reader(model, lowest[label]) if upper else None
+            with ablate(model, map(str, sets[label]), means or ()):
                 values[label] = dict(model.next_token_measures(sequences, counts, token_scores, read))
             advance(1)
     return score_table(model, texts, {label: values[label] for label in sets})

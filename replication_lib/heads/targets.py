@@ -14,7 +14,7 @@ from ..errors import InputError
 from ..loops.contexts import as_contexts, labels
 from ..models.model import Model
 from .parts import find_parts
-from .scores import last_copies
+from .readings import last_copies
 from .writes import head_layout
 
 EVEN = "even"

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError, require_count
-from ..heads.readings import COMPARED, Reading, reading, require_readout
+from ..heads.readings import COMPARED, Reading, Readout, read_tokens, reading
 from ..heads.writes import Activations, activations, traceable_layout
-from ..loops.pairs import copies_in_context, measured_cycles, numbered
+from ..loops.pairs import context, copies_in_context, measured_cycles, with_pair_numbers
 from ..loops.tables import require_pairs
 from ..models.memory import halving
 from ..models.model import LOGIT_ROWS, Model
@@ -33,15 +33,16 @@ def contrast(
     pairs: pd.DataFrame,
     *,
     cycles: int = 10,
-    readout: str = "first_token",
+    readout: Readout = "first_token",
     by_pair: bool = False,
 ) -> pd.DataFrame:
     """Return a row for each condition, cycle and head: means over the `n` pairs that reach that cycle.
 
-    `readout="copy"` averages over the copy's tokens. `by_pair` keeps a row for each pair.
+    The `readout` is each copy's "first_token", the mean over the whole "copy", or the token at a place such as 2,
+    which leaves out shorter units. `by_pair` keeps a row for each pair.
     """
     require_count("cycles", cycles)
-    require_readout(readout)
+    read_tokens(readout, 1)  # refuses a wrong one, even if there are no pairs
     names = traceable_layout(model).names
     if not isinstance(lens, Lens):
         raise InputError(
@@ -54,12 +55,15 @@ def contrast(
             f"The lens was trained on {shared} of these pairs' prompts. Keep them out with train_lens's exclude=.",
             stacklevel=3,
         )
-    jobs = [
-        (number, condition, count, reading(pair, condition, range(count), readout))
-        for number, pair in numbered(pairs)
-        if (count := measured_cycles(pair, cycles, model.vocabulary.context_length))
-        for condition in COMPARED
-    ]
+    jobs = []
+    for pair in with_pair_numbers(pairs).itertuples():
+        count, tokens = (
+            measured_cycles(pair, cycles, model.vocabulary.context_length),
+            read_tokens(readout, pair.period),
+        )
+        for condition in COMPARED if count and tokens else ():
+            starts = [len(context(pair, condition, cycle)) for cycle in range(count)]
+            jobs.append((pair.pair, condition, count, reading(context(pair, condition, count), starts, tokens)))
     means = [np.empty((0, len(names), len(MEASURES)), np.float32)]
     with progress("Measuring contrast", len(pairs)) as advance:
         for (_, _, count, _), values in zip(jobs, _measure(model, lens, [job[-1] for job in jobs]), strict=True):
@@ -76,7 +80,7 @@ def contrast(
     if not by_pair:
         groups = table.groupby(_POINT, sort=False)
         table = groups[list(MEASURES)].mean().assign(n=groups.size()).reset_index()
-    return model.marked(table, pairs)
+    return model.marked(table.assign(readout=str(readout)), pairs)
 
 
 def _measure(model: Model, lens: Lens, readings: list[Reading]) -> Iterator[Tensor]:

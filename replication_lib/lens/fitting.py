@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..models.products import matmul
-from ..negatives import inclusion_chances
+from .negatives import inclusion_chances
 from .unembedding import CappedUnembedding, Unembedding
 
 _BATCH = 256

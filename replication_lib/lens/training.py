@@ -1,6 +1,6 @@
 """Train a lens for every head, a layer at a time."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from numbers import Integral
 from pathlib import Path
@@ -12,7 +12,7 @@ from ..heads.writes import traceable_layout
 from ..models.model import Model
 from ..models.projections import output_weight
 from ..progress import progress
-from ..store import Checkpoints, Tensors
+from ..store import Store, Tensors
 from .examples import ROWS_PER_TEXT, collect, draw_examples
 from .fitting import Objective, fit_heads
 from .lens import Lens, prompt_digest
@@ -49,12 +49,15 @@ def train_lens(
         raise InputError("A lens belongs to the untouched model. Train it outside ablate(), with no hooks.")
     examples = draw_examples(model.vocabulary, texts, positions, prompts, prompt_characters, exclude, seed)
     identity = [TRAINING_VERSION, model.revision, str(model.dtype), model.device.type, seed, examples]
-    store = Checkpoints(checkpoints, identity)
+    store = Store(checkpoints)
+
+    def kept(piece: str, compute: Callable[[], Tensors]) -> Tensors:
+        return store.cached("lens", [identity, piece], lambda: {name: part.cpu() for name, part in compute().items()})
 
     pieces, size = [], _ROWS_PER_CHECKPOINT // ROWS_PER_TEXT[positions]
     with progress("Reading the lens's texts", len(examples)) as advance:
         for start in range(0, len(examples), size):
-            pieces.append(store.get(f"texts-{start}", partial(collect, model, examples[start : start + size])))
+            pieces.append(kept(f"texts-{start}", partial(collect, model, examples[start : start + size])))
             advance(len(examples[start : start + size]))
     states = torch.cat([piece["states"] for piece in pieces]).to(model.device)
     # Whole texts go to one split: positions of the same text are alike.
@@ -66,7 +69,11 @@ def train_lens(
 
     def fit_bias() -> Tensors:
         bias = objective().bias_only
-        return {"bias_only": bias, "held_out_bias_only_kl": unembedding.constant_kl(held_out, bias)}
+        no_inputs, no_weight = states[fitted:, :0], states[:0]
+        return {
+            "bias_only": bias,
+            "held_out_bias_only_kl": unembedding.compare(held_out, no_inputs, no_weight, bias)[1],
+        }
 
     def fit_layer(layer: int) -> Tensors:
         place = layout.head_layers.index(layer)
@@ -74,14 +81,15 @@ def train_lens(
         width = output_weight(model, layer).shape[1]  # a narrow head's padding would upset the whitening
         weight, bias = fit_heads(z[:fitted, :, :width], objective(), seed)
         weight = torch.nn.functional.pad(weight, (0, 0, 0, z.shape[-1] - width))
-        kl = [unembedding.kl(held_out, *head) for head in zip(z[fitted:].unbind(1), weight, bias, strict=True)]
+        heads = zip(z[fitted:].unbind(1), weight, bias, strict=True)
+        kl = [unembedding.compare(held_out, *head)[1] for head in heads]
         return {"weight": weight, "bias": bias, "held_out_kl": torch.stack(kl)}
 
     layers = []
     with progress("Training lenses", len(layout.head_layers)) as advance:
-        tensors = store.get("bias-only", fit_bias)
+        tensors = kept("bias-only", fit_bias)
         for layer in layout.head_layers:
-            layers.append(store.get(f"layer-{layer}", partial(fit_layer, layer)))
+            layers.append(kept(f"layer-{layer}", partial(fit_layer, layer)))
             advance(1)
     tensors |= {name: torch.cat([layer[name] for layer in layers]) for name in layers[0]}
     digests = [prompt_digest(item.prompt) for item in examples]

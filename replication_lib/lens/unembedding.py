@@ -1,7 +1,6 @@
 """Exact probabilities and divergences under a lens, over the whole vocabulary."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,16 +11,6 @@ from ..models.products import matmul
 # A tile of logits this size stays in the processor's cache between the product and the sum.
 _TILE_ROWS = 256
 _TILE_TOKENS = 2048
-
-
-class Distributions(NamedTuple):
-    """All that KL(these ‖ a lens) needs to know of some distributions, without their vocabulary-wide rows."""
-
-    mean_direction: Tensor  # [n, d_model]: the expected row of the unembedding
-    constant: Tensor  # [n]: the expectation of log p − bias
-
-    def kl(self, lens_states: Tensor, log_partition: Tensor) -> Tensor:
-        return self.constant - torch.linalg.vecdot(self.mean_direction, lens_states) + log_partition
 
 
 class Unembedding:
@@ -60,45 +49,30 @@ class Unembedding:
             total += logs.exp().sum(0)
         return total / len(states)
 
-    def distributions(self, states: Tensor) -> Any:
+    def distributions(self, states: Tensor) -> tuple[Tensor, Tensor]:
+        """Return all that KL needs: each state's expected row of the unembedding, and its expected log p − bias."""
         directions, constants = [], []
         for logs in self._log_probabilities(states):
             probabilities = logs.exp()
             directions.append(matmul(probabilities, self.weight))
             constants.append(torch.linalg.vecdot(probabilities, logs.sub_(self.bias)))
-        return Distributions(torch.cat(directions), torch.cat(constants))
+        return torch.cat(directions), torch.cat(constants)
 
     def _log_probabilities(self, states: Tensor) -> Iterator[Tensor]:
         for chunk in states.split(LOGIT_ROWS):
             yield self.logits(chunk).log_softmax(-1).clamp_(min=-60)  # denormal products are slow
 
-    def log_partition(self, z: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        """Return logsumexp of the logits of `z @ weight + bias`, for z [n, d_head]."""
+    def compare(self, final: tuple[Tensor, Tensor], z: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the log partition of the lens `z @ weight + bias`, and KL(final ‖ lens), for some `distributions`."""
         inputs, affine = torch.cat([z, z.new_ones(len(z), 1)], dim=1), torch.cat([weight, bias[None]])
-        # With more rows than z has dimensions, it is cheaper to unembed the lens than its outputs.
-        folds = len(z) > len(affine)
-        unembedded = affine if folds else inputs @ affine
         sums = []
         for tokens, offsets in zip(self.weight.split(_TILE_TOKENS), self.bias.split(_TILE_TOKENS), strict=True):
-            product = matmul(unembedded, tokens.T)
-            if folds:
-                product[-1] += offsets
-                sums.append(torch.cat([_logsumexp_(matmul(rows, product)) for rows in inputs.split(_TILE_ROWS)]))
-            else:
-                sums.append(_logsumexp_(product.add_(offsets)))
-        return torch.stack(sums).logsumexp(0)
-
-    def compare(self, final: Any, z: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the lens's log partition, and KL(final ‖ lens), where `final` comes from `distributions`."""
-        log_partition = self.log_partition(z, weight, bias)
-        return log_partition, final.kl(z @ weight + bias, log_partition)
-
-    def kl(self, final: Any, z: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        return self.compare(final, z, weight, bias)[1]
-
-    def constant_kl(self, final: Any, state: Tensor) -> Tensor:
-        """Return the KL of a lens that always gives this state."""
-        return final.kl(state, self.logits(state).logsumexp(0))
+            unembedded = matmul(affine, tokens.T)  # cheaper than to unembed the lens's outputs
+            unembedded[-1] += offsets
+            sums.append(torch.cat([_logsumexp_(matmul(rows, unembedded)) for rows in inputs.split(_TILE_ROWS)]))
+        log_partition = torch.stack(sums).logsumexp(0)
+        mean_direction, constant = final
+        return log_partition, constant - torch.linalg.vecdot(mean_direction, z @ weight + bias) + log_partition
 
 
 class CappedUnembedding(Unembedding):
@@ -133,26 +107,16 @@ class CappedUnembedding(Unembedding):
             constants.append(torch.linalg.vecdot(torch.exp(logs, out=rows), logs))
         return probabilities, torch.cat(constants)
 
-    def log_partition(self, z: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        return torch.stack([_logsumexp_(tile) for tile in self._tiles(z, weight, bias)]).logsumexp(0)
-
-    def compare(self, final: Any, z: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    def compare(self, final: tuple[Tensor, Tensor], z: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
         probabilities, constant = final
         sums, expected_logit = [], torch.zeros_like(constant)
-        for tile, chances in zip(self._tiles(z, weight, bias), probabilities.split(_TILE_TOKENS, 1), strict=True):
+        parts = self.weight.split(_TILE_TOKENS), self.bias.split(_TILE_TOKENS), probabilities.split(_TILE_TOKENS, 1)
+        for tokens, offsets, chances in zip(*parts, strict=True):
+            tile = self.capped(torch.linalg.multi_dot([z, weight, tokens.T]).add_(tokens @ bias + offsets))
             expected_logit += torch.linalg.vecdot(chances, tile)
             sums.append(_logsumexp_(tile))
         log_partition = torch.stack(sums).logsumexp(0)
         return log_partition, constant - expected_logit + log_partition
-
-    def constant_kl(self, final: Any, state: Tensor) -> Tensor:
-        probabilities, constant = final
-        return constant - probabilities @ self.logits(state).log_softmax(0)
-
-    def _tiles(self, z: Tensor, weight: Tensor, bias: Tensor) -> Iterator[Tensor]:
-        """Yield the lens's logits [n, token] for one run of tokens after another."""
-        for tokens, offsets in zip(self.weight.split(_TILE_TOKENS), self.bias.split(_TILE_TOKENS), strict=True):
-            yield self.capped(torch.linalg.multi_dot([z, weight, tokens.T]).add_(tokens @ bias + offsets))
 
 
 def _cap(model: Model) -> float:
