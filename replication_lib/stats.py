@@ -98,10 +98,9 @@ def mean_by_unit(
     rows = []
     for key, group in _groups(known.dropna(subset=_VALUE), keys):
         values = group[_VALUE].astype(float)
+        estimate = _STATISTICS[statistic](values, group.unit, seed)
         tested = [sign_flip_p(values, group.unit, seed)] if test else []
-        rows.append(
-            (*key, len(group), group.unit.nunique(), *_STATISTICS[statistic](values, group.unit, seed), *tested)
-        )
+        rows.append((*key, len(group), group.unit.nunique(), *estimate, *tested))
     return pd.DataFrame(rows, columns=[*keys, "n", "units", statistic, "low", "high", *["p_value"] * test])
 
 
@@ -143,9 +142,8 @@ def bootstrap_median(values: pd.Series, units: pd.Series, seed: int) -> Estimate
     if units.nunique() < LEAST_UNITS:
         return Estimate(values.median(), np.nan, np.nan)
     numbers, names = pd.factorize(units, sort=True)
-    medians = [
-        np.median(values.to_numpy().repeat(times[numbers].astype(int))) for times in _times_drawn(len(names), seed)
-    ]
+    draws = _times_drawn(len(names), seed).astype(int)
+    medians = [np.median(values.to_numpy().repeat(times[numbers])) for times in draws]
     return Estimate(values.median(), *percentile_interval(np.array(medians), len(names)))
 
 

@@ -1,4 +1,4 @@
-"""The one store of finished work. A result is filed under a digest of all that determines it, so it never goes stale."""
+"""The one store of finished work. A result is filed under all that determines it, so it never goes stale."""
 
 import hashlib
 import io

@@ -12,7 +12,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 import replication_lib as rl
 from replication_lib.models.vocabulary import Vocabulary
-from replication_lib.runs import run as runs
+from replication_lib.runs import inputs as runs
 from replication_lib.runs.cluster import local_cluster
 from replication_lib.text import corpus
 from replication_lib.text.prompts import draw_prompts

@@ -1,9 +1,11 @@
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 from unittest.mock import patch
 
+import nbformat
 import pandas as pd
 from in_process import execute
 
@@ -47,6 +49,16 @@ def run_here(out, *flags, status=0):
         assert main(list(map(str, smoke_command(out, *flags)[1:]))) == status
 
 
+def edited_copy(folder, notebook, old, new):
+    """Copy the notebooks into a folder, make one edit, and return the folder."""
+    copies = shutil.copytree(ROOT / "notebooks", folder / "copies", ignore=shutil.ignore_patterns("runs"))
+    edited = nbformat.read(copies / f"{notebook}.ipynb", as_version=4)
+    (cell,) = (cell for cell in edited.cells if old in cell.source)
+    cell.source = cell.source.replace(old, new)
+    nbformat.write(edited, copies / f"{notebook}.ipynb")
+    return copies
+
+
 def assert_same_tables(ours, theirs, but=()):
     """Find each of our tables among theirs, which may have more columns. Return how many there are."""
     paths = [path for path in (ours / "tables").iterdir() if path.stem not in but]
@@ -82,9 +94,9 @@ def watch_passes(monkeypatch):
     """Return a list that gains (the cache, the rows' starts, their tokens) at each of the decoder's passes."""
     from replication_lib.decoding import decoder
 
-    def watched(model, cache, rows, *rest):
-        passes.append((cache, [row.cached for row in rows], [row.pending for row in rows]))
-        return extend(model, cache, rows, *rest)
+    def watched(model, cache, active, slots):
+        passes.append((cache, [active[slot].cached for slot in slots], [active[slot].pending for slot in slots]))
+        return extend(model, cache, active, slots)
 
     passes, extend = [], decoder._extend
     monkeypatch.setattr(decoder, "_extend", watched)

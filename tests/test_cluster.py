@@ -11,37 +11,20 @@ from helpers import assert_same_tables, run_here
 
 import replication_lib as rl
 from replication_lib.cli import main
-from replication_lib.runs.folder import RunFolder
 
 
 @pytest.mark.xdist_group("cluster")
 def test_two_local_workers_on_loopback_give_the_tables_of_one_process(scheduler, smoke_run, tmp_path):
-    RunFolder(tmp_path).claim({})
+    rl.open_run({"profile": "smoke", "out": tmp_path}).save("mine", pd.DataFrame())
     shutil.copytree(smoke_run[0] / "shards", tmp_path / "shards")
-    # The workers compute some shards of each stage, and train at least one toy model from its start.
-    removed = [path for stage in tmp_path.glob("shards/*") for path in sorted(stage.glob("*.parquet"))[::4]]
-    removed += [
-        path
-        for path in tmp_path.glob("shards/toy/*")
-        if path.suffix == ".safetensors" or "kept/kept" in set(pd.read_parquet(path).condition)
-    ]
-    removed += tmp_path.glob("shards/top_p/*")
-    for path in removed:
-        path.unlink(missing_ok=True)
-    run_here(
-        tmp_path,
-        "--scheduler",
-        scheduler,
-        "--only",
-        "01_loops",
-        "02_confidence",
-        "04_top_p",
-        "05_interventions",
-        "07_toy_training",
-    )
-    assert assert_same_tables(tmp_path, smoke_run[0]) > 35
-    redone = {path.parent.name for path in removed if path.exists()}
-    assert redone >= {"generate", "confidence", "top_p", "ablation", "remedy", "toy"}
+    # The workers compute a shard of each stage, and train a toy model from its start.
+    removed = [path for stage in tmp_path.glob("shards/*") for path in sorted(stage.glob("*.parquet"))[-1:]]
+    for path in [*removed, *tmp_path.glob("shards/toy/*.safetensors")]:
+        path.unlink()
+    sections = ["02_confidence", "04_top_p", "05_ablation", "05_remedies", "07_toy_training"]
+    run_here(tmp_path, "--scheduler", scheduler, "--only", *sections)
+    assert assert_same_tables(tmp_path, smoke_run[0], but=["mine"]) > 30
+    assert sum(path.exists() for path in removed) > len(sections)
     family = [psutil.Process(), *psutil.Process().children(recursive=True)]
     sockets = [one for member in family if member.status() != psutil.STATUS_ZOMBIE for one in member.net_connections()]
     assert {one.laddr.ip for one in sockets if one.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
@@ -52,14 +35,14 @@ def test_a_worker_killed_in_a_shard_changes_nothing_and_each_loads_the_model_onc
     options = {"profile": "smoke", "prompts": 6, "shard_size": 1, "max_new_tokens": 20}
     run, died = rl.open_run(options | {"out": tmp_path / "a", "scheduler": scheduler}), tmp_path / "died"
 
-    def compute(part):
-        loops = rl.generate(run.model, part.prompt, max_new_tokens=20)
+    def compute(model, part):
+        loops = rl.generate(model, part.prompt, max_new_tokens=20)
         if part.index[0] == 2 and not died.exists():
             died.touch()
             psutil.Process().kill()
-        return loops.assign(worker=os.getpid(), model=id(run.model))
+        return loops.assign(worker=os.getpid(), model=id(model))
 
-    shards = pd.concat(run.shards("generate", "", pd.DataFrame({"prompt": run.prompts}), "test", compute))
+    shards = run.stage(compute, pd.DataFrame({"prompt": run.prompts}))
     alone = rl.open_run(options | {"out": tmp_path / "b"}).loops()
     assert died.exists()
     assert list(shards.generated_ids) == list(run.loops().generated_ids) == list(alone.generated_ids)

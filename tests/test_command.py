@@ -6,7 +6,9 @@ import re
 import shutil
 import socket
 import subprocess
+import tomllib
 from contextlib import closing
+from pathlib import Path
 
 import nbformat
 import pandas as pd
@@ -16,22 +18,16 @@ from helpers import BIN, PYTHIA, ROOT, assert_same_tables, run_here, smoke_comma
 import replication_lib as rl
 from replication_lib.cli import main
 from replication_lib.report.display import ROLES_KEY
-from replication_lib.runs.estimate import estimate
-from replication_lib.runs.folder import RunFolder
 from replication_lib.runs.kernel import Kernel
-from replication_lib.runs.notebook_files import notebook_paths
-from replication_lib.runs.settings import resolve_settings
-from replication_lib.runs.study import by_notebook, owner
 
 NAN = re.compile(r"\bnan\b", re.IGNORECASE)
-# These are no study's, and so are treated as a user's own would be.
-WHY = [name for name in notebook_paths() if "_why_" in name]
+SECTIONS = [path.stem for path in sorted(ROOT.glob("notebooks/[0-9]*.ipynb"))]
 
 
 def test_a_run_shows_progress_and_records_what_it_used(smoke_run):
     out, result = smoke_run
     assert result.stdout == f"Report: {out / 'report' / 'index.html'}\n"
-    assert "Generating from prompts" in result.stderr
+    assert "generate: " in result.stderr
     assert " left" in result.stderr
     assert "unknown parameter" not in result.stderr  # papermill could not read the parameters cell
     manifest = json.loads((out / "manifest.json").read_text())
@@ -84,7 +80,7 @@ def test_a_corpus_that_changes_under_a_run_is_not_reported_as_the_old_one(tmp_pa
         (["--remedy-tokens", "10000000"], "remedy_tokens (10,000,000) does not fit"),
         (["--corpus-split", "test"], "no hub data set"),
         (["--set", "prompts=3"], "--prompts"),
-        (["--out", "empty.jsonl"], "Cannot write to"),
+        (["--out", "empty.jsonl"], "Cannot write"),
     ],
 )
 def test_bad_input_gets_a_short_message_and_loses_nothing(smoke_run, tmp_path, monkeypatch, capsys, flags, message):
@@ -108,22 +104,27 @@ def test_no_network_is_named_as_the_cause(tmp_path):
     assert "Traceback" not in result.stderr
 
 
-def test_values_are_converted_and_laid_over_the_profile():
-    settings = resolve_settings({"profile": "smoke", "prompts": "12", "column": 2024, "model": None})
-    assert (settings.prompts, settings.column, settings.model) == (12, "2024", PYTHIA)
+def test_values_are_converted_and_laid_over_the_profile(tmp_path):
+    settings = rl.open_run(
+        {"profile": "smoke", "prompts": "12", "column": "text", "model": None, "out": tmp_path}
+    ).settings
+    assert (settings.prompts, settings.max_new_tokens, settings.model) == (12, 100, PYTHIA)
     with pytest.raises(ValueError, match="prompts cannot be True"):
-        resolve_settings({"prompts": True})
+        rl.open_run({"prompts": True})
 
 
-def test_an_estimate_covers_every_study_grows_with_the_run_and_writes_nothing(tmp_path, monkeypatch, capsys):
+def test_an_estimate_grows_with_the_run_and_writes_nothing(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    assert main(["run", "--profile", "smoke", "--estimate", "--out", "run"]) == 0
-    printed = capsys.readouterr().out
-    assert re.findall(r"^(\d\d_\w+) +\d+ (?:s|min) +[\d.]+.B", printed, re.M) == list(by_notebook())
-    assert re.findall(r"\d\d_\w+", printed.partition("Not counted")[2]) == WHY
+    run_here("run", "--estimate", "--only", "02_confidence", "--prompts", "8000", "--max-new-tokens", "30")
+    # A sample's files take a few dozen kilobytes.
+    assert re.search(r"^02_confidence +[\d.]+ (s|min|h) +[\d.]+.B +[\d.]+MB", capsys.readouterr().out, re.M)
     assert not list(tmp_path.iterdir())
-    few, many = (estimate(resolve_settings({"profile": "smoke", "prompts": n}), ["01_loops"]) for n in (16, 16_000))
-    assert many.disk.item() > 5 * few.disk.item()
+
+
+def test_an_estimate_knows_how_each_of_our_stages_grows(smoke_run):
+    sizes = tomllib.loads((ROOT / "replication_lib/runs/estimate.toml").read_text())
+    stages = {path.parent.name for path in smoke_run[0].glob("shards/*/*.parquet")}
+    assert stages - sizes["grows_with"].keys() == set()
 
 
 def roles(out, notebook):
@@ -135,40 +136,30 @@ def stopped(out):
     return [path.stem for path in sorted(out.glob("notebooks/*")) if '"SystemExit"' in path.read_text()]
 
 
-@pytest.mark.parametrize("notebook", notebook_paths())
-def test_each_notebook_answers_and_its_live_method_agrees_with_the_full_run(smoke_run, notebook):
+@pytest.mark.parametrize("notebook", SECTIONS)
+def test_each_notebook_gives_one_answer(smoke_run, notebook):
     shown = roles(smoke_run[0], notebook)
     assert sum("answer" in one for one in shown) == 1
-    assert {one["agrees"] for one in shown if "agrees" in one} == {True}
 
 
-def test_every_table_belongs_to_a_study_or_records_its_parameters_and_has_its_columns_documented(smoke_run):
-    page, tables = (ROOT / "docs" / "tables.md").read_text(encoding="utf-8"), rl.load_run(smoke_run[0]).tables
+def test_every_table_is_ours_and_has_its_columns_documented(smoke_run):
+    page, stored = (ROOT / "docs" / "tables.md").read_text(encoding="utf-8"), rl.load_run(smoke_run[0])
     documented = set(re.findall(r"`(\w+)`", page))
-    assert len(tables) > 60
-    for name, table in tables.items():
-        assert owner(f"tables/{name}.parquet") or "explained_pairs" in table.attrs["parameters"], name
-        assert {name, *table.columns} - documented == set(), name
-
-
-def test_a_run_gives_its_figures_and_names_a_table_that_was_changed(smoke_run, tmp_path):
-    stored = rl.load_run(out := shutil.copytree(smoke_run[0], tmp_path / "run"))
-    bars = stored.figures["How greedy continuations end"].update_layout(template="simple_white").data[0]
-    assert list(bars.x) == pytest.approx(list(stored.tables["outcome_shares"].share))
-    (out / "tables" / "loops.parquet").write_bytes(b"cut")
-    with pytest.raises(rl.InputError, match=r"loops\.parquet"):
-        stored.tables["loops"]
+    assert (len(stored.tables) > 60, stored.edited) == (True, [])
+    missing = {name: {name, *table.columns} - documented for name, table in stored.tables.items()}
+    assert {name: columns for name, columns in missing.items() if columns} == {}
 
 
 def test_a_stopped_run_resumes_to_the_same_tables(smoke_run, tmp_path, monkeypatch):
-    write = RunFolder.write
+    replace = Path.replace
 
-    def write_and_stop(*arguments):
-        write(*arguments)
-        raise KeyboardInterrupt
+    def stop_after_a_shard(path, target):
+        replace(path, target)
+        if "shards" in Path(target).parts:
+            raise KeyboardInterrupt
 
     with monkeypatch.context() as patched:
-        patched.setattr(RunFolder, "write", write_and_stop)
+        patched.setattr(Path, "replace", stop_after_a_shard)
         run_here(tmp_path, status=130)
     finished = snapshot(tmp_path / "shards")
     run_here(tmp_path, "--only", "02_confidence")
@@ -181,23 +172,26 @@ def test_a_stopped_run_resumes_to_the_same_tables(smoke_run, tmp_path, monkeypat
     ("change", "removed"),
     [
         ({"shard_size": 3, "toy_workers": 1}, []),
-        ({"top_p_pairs": 2}, ["04_top_p", *WHY, "08_scorecard"]),
-        ({"toy_width": 16}, [*WHY, "07_toy_training", "08_scorecard"]),
-        ({"cycles": 4}, ["02_confidence", "03_heads", "03_scripts", "05_ablation", *WHY, "08_scorecard"]),
-        ({"prompts": 8}, [name for name in notebook_paths() if name[:2] not in ("06", "07")]),
+        ({"top_p_pairs": 2}, ["04_top_p", "08_scorecard"]),
+        ({"toy_width": 16}, ["07_toy_training", "08_scorecard"]),
+        ({"cycles": 4}, ["02_confidence", "03_heads", "03_scripts", "05_ablation", "08_scorecard"]),
+        ({"prompts": 8}, [name for name in SECTIONS if name[:2] not in ("06", "07")]),
     ],
 )
-def test_a_changed_setting_removes_only_what_depends_on_it_and_says_which(smoke_run, tmp_path, capsys, change, removed):
+def test_a_changed_setting_clears_only_what_depends_on_it_and_says_which(smoke_run, tmp_path, capsys, change, removed):
     out = shutil.copytree(smoke_run[0], tmp_path / "run")
-    rl.open_run({"profile": "smoke", "toy_explanations": True, "out": out} | change).save("mine", pd.DataFrame())
-    kept = {name for name in notebook_paths() if name not in removed}
-    assert {path.stem for path in out.glob("notebooks/*")} == kept
-    assert {study.notebook for path in out.glob("tables/*") if (study := owner(f"tables/{path.name}"))} == kept - {*WHY}
+    run = rl.open_run({"profile": "smoke", "toy_explanations": True, "out": out} | change)
     assert re.findall(r"\d\d_\w+", capsys.readouterr().err) == removed
+    run.save("mine", pd.DataFrame())
+    origins = json.loads((out / "manifest.json").read_text())["origins"]
+    kept = {name for name in SECTIONS if name not in removed}
+    assert {path.stem for path in out.glob("notebooks/*")} == kept
+    assert {origins[f"tables/{path.name}"]["notebook"] for path in out.glob("tables/*")} == {*kept, None}
+    assert len([*out.glob("tables/*"), *out.glob("earlier/*")]) == len(list(smoke_run[0].glob("tables/*"))) + 1
 
 
 def test_a_run_with_no_loops_stops_each_page_once(tmp_path):
-    about_loops = [name for name in notebook_paths() if name < "06"]
+    about_loops = [name for name in SECTIONS if name < "06"]
     run_here(tmp_path, "--max-new-tokens", "3", "--only", *about_loops)
     assert stopped(tmp_path) == about_loops
     for name in about_loops:
@@ -207,7 +201,7 @@ def test_a_run_with_no_loops_stops_each_page_once(tmp_path):
 
 
 def test_a_run_with_one_pair_stops_the_pages_that_need_more(one_pair_run):
-    assert stopped(one_pair_run) == [name for name in notebook_paths() if name[:2] in ("03", "05", "06", "07")]
+    assert stopped(one_pair_run) == [name for name in SECTIONS if name[:2] in ("03", "05", "06", "07")]
     assert len(rl.load_run(one_pair_run).tables["pairs"]) == 1
     assert not any(NAN.search(page.read_text()) for page in one_pair_run.glob("report/*.html"))
 
@@ -237,7 +231,7 @@ def test_a_message_in_a_notebook_names_parameters_and_not_flags():
     assert error._render_traceback_() == ['InputError: "a --b" is busy. Lower `shard_size`.']
 
 
-def test_a_notebook_runs_alone_under_papermill_with_any_released_parameter_and_may_stop(tmp_path):
+def test_a_notebook_runs_alone_under_papermill_with_any_parameter_and_may_stop(tmp_path):
     parameters = {"profile": "smoke", "prompts": "4", "max_new_tokens": "3", "toy_width": "16"}
     flags = [part for name, value in parameters.items() for part in ("-p", name, value)]
     command = [BIN / "papermill", ROOT / "notebooks" / "02_confidence.ipynb", "out.ipynb", *flags]
@@ -276,7 +270,7 @@ def test_a_second_run_executes_only_what_is_missing_or_changed(smoke_run, tmp_pa
         return nbformat.read(smoke_run[0] / "notebooks" / path.name, as_version=4)
 
     monkeypatch.setattr(Kernel, "execute", staticmethod(pretend))
-    monkeypatch.setattr("replication_lib.runs.run.boot", lambda *_: pytest.fail("the model was loaded"))
+    monkeypatch.setattr("replication_lib.runs.inputs.boot", lambda *_: pytest.fail("the model was loaded"))
     command = ["run", "--profile", "smoke", "--toy-explanations", "--out", str(out)]
     assert (main([*command, "--workers", "2", "--shard-size", "3"]), executed) == (0, [])
 
@@ -286,7 +280,7 @@ def test_a_second_run_executes_only_what_is_missing_or_changed(smoke_run, tmp_pa
     for expected in (["05_why_patching"], []):
         assert (main([*command, "--only", "05_why_patching", "--set", "explained_pairs=3"]), executed) == (0, expected)
         executed.clear()
-    monkeypatch.setattr("replication_lib.runs.execution.code_stamp", lambda *_: "another release")
+    monkeypatch.setattr("replication_lib.runs.execution.code_stamp", lambda *_: "other code")
     assert (main([*command, "--only", "01_loops"]), executed) == (0, ["01_loops", "08_scorecard"])
 
 

@@ -1,6 +1,8 @@
+import shutil
+
 import pandas as pd
 import pytest
-from helpers import loops_table
+from helpers import edited_copy, loops_table, run_here
 from oracles import copy_confidence
 
 import replication_lib as rl
@@ -36,3 +38,40 @@ def test_pairs_reloaded_from_parquet_give_the_same_table(pythia, tmp_path):
     pairs.to_parquet(tmp_path / "pairs.parquet")
     reloaded = rl.confidence(pythia, pd.read_parquet(tmp_path / "pairs.parquet"))
     pd.testing.assert_frame_equal(reloaded, rl.confidence(pythia, pairs))
+
+
+def test_the_notebook_measures_what_the_library_does_and_compares_the_same_pairs(smoke_run, pythia):
+    tables = rl.load_run(smoke_run[0]).tables
+    measured = tables["confidence"]
+    pd.testing.assert_frame_equal(measured, rl.confidence(pythia, tables["pairs"]), atol=0.01, check_like=True)
+
+    by_copies = measured.pivot_table("probability", "pair", ["condition", "copies_in_context"])
+    gaps = tables["confidence_differences"].query("measure == 'probability' and condition == 'icl' and step == 1")
+    for alignment, icl_copies in {"cycle": 2, "copies_in_context": 1}.items():
+        by_hand = (by_copies["natural", 1] - by_copies["icl", icl_copies]).mean()
+        assert gaps.set_index("alignment")["mean"][alignment] == pytest.approx(by_hand)
+    growth = tables["confidence_growth"].query("measure == 'probability' and condition == 'icl'").set_index("alignment")
+    for alignment, last in {"cycle": 10, "copies_in_context": 9}.items():
+        lasting = by_copies.dropna(subset=[("natural", 9)])
+        assert growth["mean"][alignment] == pytest.approx((lasting["icl", last] - lasting["icl", 1]).mean())
+
+
+def test_an_edit_to_the_notebook_shows_medians_says_so_and_is_not_judged(smoke_run, tmp_path, pythia):
+    out = shutil.copytree(smoke_run[0], tmp_path / "run")
+    copies = edited_copy(tmp_path, "02_confidence", 'statistic = "mean"', 'statistic = "median"')
+    run_here(out, "--toy-explanations", "--notebooks", copies, "--only", "02_confidence")
+
+    stored = rl.load_run(out)
+    tokens = rl.cycle_tokens(pythia, stored.tables["pairs"]).query("condition == 'natural' and cycle == 0")
+    by_hand = tokens.groupby("pair").probability.median().median()
+    figure = next(figure for title, figure in stored.figures.items() if title.startswith("The paper’s Figure 1: c"))
+    firsts = [trace.y[0] for trace in figure.data if trace.name == "Natural" and trace.fill != "toself"]
+    assert any(first == pytest.approx(by_hand, abs=0.01) for first in firsts)
+    labels = figure.layout.to_plotly_json() | {"template": None}
+    assert "Median" in str(labels)
+    assert "mean" not in str(labels).lower()
+    assert "edited" in (out / "report" / "02_confidence.html").read_text()
+    assert "edited" not in (smoke_run[0] / "report" / "02_confidence.html").read_text()
+    assert stored.judged("confidence") is None
+    assert not stored.tables["scorecard_evidence"].quantity.eq("early gap").any()
+    assert rl.load_run(smoke_run[0]).tables["scorecard_evidence"].quantity.eq("early gap").any()

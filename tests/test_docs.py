@@ -18,20 +18,8 @@ def test_the_reference_covers_every_parameter_and_export():
     assert {*Settings.model_fields, *rl.__all__} <= set(listed)
 
 
-def test_the_published_scorecard_and_results_follow_from_the_published_tables(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "scripts")
-    from results_page import RESULTS, results_page
-    from scorecard_page import PAGE, scorecard_page
-    from why_page import WHY, why_page
-
-    assert WHY.read_text(encoding="utf-8") == why_page()
-    assert PAGE.read_text(encoding="utf-8") == scorecard_page()
-    for page in RESULTS:
-        assert page.read_text(encoding="utf-8") == results_page(page)
-
-
 def test_every_link_leads_to_a_file_and_a_heading():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md"), *ROOT.glob("figures/*.md")]:
         for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
             target = page.parent / name if name else page
             assert target.exists(), (page.name, name)

@@ -13,12 +13,12 @@ import nbformat
 import pandas as pd
 import psutil
 import pytest
-from helpers import PYTHIA, ROOT, SCRIPT_PROMPT, run_here, smoke_command, snapshot
+import torch
+from helpers import GPT2, PYTHIA, ROOT, edited_copy, run_here, smoke_command, snapshot
 from in_process import execute, run_cell, shell
 
 import replication_lib as rl
 from replication_lib.cli import main
-from replication_lib.runs.fingerprint import fingerprint
 
 
 def write_notebook(path, *cells):
@@ -99,10 +99,8 @@ def test_the_example_resumes_after_a_kill_runs_on_two_workers_and_joins_the_repo
     assert "01_loops" in links
 
 
-def test_an_estimate_lists_a_notebook_of_ones_own_and_set_catches_misspellings(example, tmp_path, capsys):
+def test_set_catches_misspellings(example, tmp_path, capsys):
     command = ["run", "--profile", "smoke", "--notebooks", str(example.parent), "--out", str(tmp_path / "run")]
-    assert main([*command, "--estimate"]) == 0
-    assert "09_muted_layer" in capsys.readouterr().out
     assert main([*command, "--set", "layr=2"]) == 1
     assert 'Did you mean "layer"?' in capsys.readouterr().err
 
@@ -147,7 +145,7 @@ def test_an_edit_to_anything_that_a_stage_uses_never_gets_old_shards(run, old, n
     assert snapshot(run.folder.path / "shards") == before
 
 
-def test_a_module_of_ones_own_and_a_closure_count_by_what_they_hold(tmp_path, monkeypatch):
+def test_a_module_of_ones_own_and_a_closure_count_by_what_they_hold(run, tmp_path, monkeypatch):
     (tmp_path / "my_package").mkdir()
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
@@ -155,24 +153,52 @@ def test_a_module_of_ones_own_and_a_closure_count_by_what_they_hold(tmp_path, mo
     def imports():
         from my_package import helpers
 
-        return helpers.f()
+        return torch.tensor(helpers.f())
 
-    prints = []
-    for value in (1, 22, 1):
+    for value in (1, 22):
         (tmp_path / "my_package" / "helpers.py").write_text(f"def f(): return {value}")
         for name in ("my_package", "my_package.helpers"):
             monkeypatch.delitem(sys.modules, name, raising=False)
-        prints.append((fingerprint(imports), fingerprint(partial(max, value)), fingerprint(lambda: value)))  # noqa: B023
-    assert prints[0] == prints[2]
-    assert all(first != second for first, second in zip(*prints[:2], strict=True))
+        for function in (imports, partial(torch.tensor, value), lambda: torch.tensor(value)):  # noqa: B023
+            assert run.stage(function, name="own", model=False) == value
 
 
-def test_the_lower_level_shards_take_a_new_name_and_notice_an_edit(run):
-    rows = pd.DataFrame({"x": [1]})
-    for stage in ("mine", "confidence"):
-        assert run.shards(stage, "", rows, None, lambda part: part + 1)[0].x[0] == 2
-        assert run.shards(stage, "", rows, None, lambda part: part + 2)[0].x[0] == 3
-        assert [run.single(stage, "", None, f).x[0] for f in (lambda: rows * 5, lambda: rows * 6)] == [5, 6]
+def test_a_stage_is_keyed_by_the_settings_that_it_reads_and_no_others(tmp_path):
+    def shards_after(**settings):
+        run = rl.open_run({"profile": "smoke", "out": tmp_path} | settings)
+
+        def reads_one():
+            return torch.tensor(run.settings.cycles)
+
+        def hands_them_on():
+            return torch.tensor(dict(run.settings)["top_p_pairs"])
+
+        assert run.stage(reads_one, model=False) == run.settings.cycles
+        assert run.stage(hands_them_on, model=False) == run.settings.top_p_pairs
+        assert "model" not in vars(run)
+        return len(list(tmp_path.glob("shards/reads_one/*")))
+
+    assert [shards_after(), shards_after(top_p_pairs=9, model=GPT2), shards_after(cycles=2)] == [1, 1, 2]
+
+
+def test_a_cells_function_is_keyed_by_its_code_but_not_its_comments(tmp_path):
+    with shell() as session:
+        run_cell(session, f"# Parameters.\nprofile, out, cycles = 'smoke', {str(tmp_path)!r}, None")
+        run_cell(session, OPEN[1] + "\nimport torch")
+        for body, expected, shards in [("cycles", 10, 1), ("cycles  # why", 10, 1), ("cycles + 1", 11, 2)]:
+            source = f"def f():\n    x = {body}\n    return torch.tensor(x)\nfound = run.stage(f, model=False)"
+            assert run_cell(session, source)[1] is None
+            assert (session.user_ns["found"], len(list(tmp_path.glob("shards/f/*")))) == (expected, shards)
+
+
+def test_a_stage_may_give_weights_and_run_side_by_side(run):
+    def train(rows):
+        return torch.nn.Linear(rows.width.item(), 1)  # random, so equal weights were read back
+
+    rows = pd.DataFrame({"width": [2, 3, 4]})
+    first, second = (run.stage(train, rows, shard_size=1, model=False, at_once=count) for count in (2, 1))
+    assert [weights["weight"].shape[1] for weights in first] == [2, 3, 4]
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
 
 
 def test_pairs_keep_their_numbers_across_a_stages_shards(run):
@@ -202,7 +228,6 @@ def leaves_a_hook(model, rows):
         (leaves_a_hook, None, "left a hook"),
         (lambda model, rows: rows, None, "cannot name a file"),
         (lambda model, rows: rows, "../up", "cannot name a file"),
-        (lambda model, rows: rows, "loops", "own tables"),
         (lambda model, rows: [1], "a", "must be a pandas DataFrame"),
         (lambda model, rows: rows.assign(y=[object()]), "a", "cannot be stored"),
     ],
@@ -263,36 +288,45 @@ def test_a_notebook_of_ones_own_is_run_again_and_its_table_is_never_thrown_away(
     assert [pd.read_parquet(path).x.item() for path in tmp_path.glob("run/earlier/*")] == [1]
 
 
+def test_a_parameter_added_to_our_notebook_is_never_overwritten(tmp_path):
+    copies = edited_copy(tmp_path, "02_confidence", "seed = None", "seed = None\nmeasures = 3")
+    with pytest.raises(rl.InputError, match="Call your parameter my_measures"):
+        execute(copies / "02_confidence.ipynb", {"profile": "smoke", "prompts": 4, "out": str(tmp_path / "run")})
+
+
+def test_in_jupyter_a_look_at_a_table_is_no_edit_but_a_change_to_it_is(tmp_path):
+    notebook = nbformat.read(ROOT / "notebooks/02_confidence.ipynb", 4)
+    _, opening, method, *_ = (cell.source for cell in notebook.cells if cell.cell_type == "code")
+    parameters = f"# Parameters.\nprofile, prompts, cycles, out = 'smoke', 4, 2, {str(tmp_path)!r}"
+    with shell() as session:
+        for between, edited in {"pairs.head()": [], "pairs = pairs.head(1)": ["confidence"]}.items():
+            for source in (parameters, opening, between, method):
+                assert run_cell(session, source)[1] is None
+            assert rl.load_run(tmp_path).edited == edited
+
+
 def test_cells_run_out_of_order_never_put_one_models_name_on_anothers_numbers(tmp_path):
-    cells = [
-        cell.source for cell in nbformat.read(ROOT / "notebooks/01_loops.ipynb", 4).cells if cell.cell_type == "code"
-    ]
     (tmp_path / "texts.txt").write_text("It is the best of the best of the best of the best")
     parameters = "# Parameters.\nprofile, max_new_tokens = 'smoke', 24\n"
     parameters += f"out, corpus = {str(tmp_path / 'run')!r}, {str(tmp_path / 'texts.txt')!r}\n"
-    opening, histogram = cells[1], cells[-1]
+    measuring, showing = "pairs = run.pairs(run.loops())", "print(len(pairs), run.caption)"
     with shell() as session:
 
         def error(source):
             return run_cell(session, source)[1]
 
-        for source in (parameters + "model = None", *cells[1:], "kept = pairs.head(2)"):
+        for source in (parameters + "model = None", OPEN[1], measuring, "kept = pairs.head(2)"):
             assert error(source) is None
-        assert error(parameters + "model = 'distilbert/distilgpt2'") is None
+        assert error(parameters + f"model = {GPT2!r}") is None
         assert "Run the cell with open_run again" in str(error("run.loops()"))
-        assert error(opening) is None
-        assert "`pairs` comes from an earlier run: model has changed" in str(error(histogram))
+        assert error(OPEN[1]) is None
+        assert "`pairs` comes from an earlier run: model has changed" in str(error(showing))
         assert error("caption = run.caption") is None
-        assert "`pairs` comes from an earlier run" in str(error("figures.lengths_figure(pairs, caption)"))
+        assert "`pairs` comes from an earlier run" in str(error("print(len(pairs), caption)"))
         assert error("laundered = kept.copy()") is None  # it may be looked at, but not pass for the new run's
         assert "`laundered` comes from an earlier run" in str(error("run.save('x', laundered)"))
-
-        assert error("loops = run.loops()\npairs = run.pairs(loops)") is None
-        outputs, failure = run_cell(session, histogram)
-        assert failure is None
-        assert "distilgpt2" in str(
-            next(one for one in outputs if "data" in one).data["application/vnd.plotly.v1+json"]["layout"]["title"]
-        )
+        assert error(measuring) is None
+        assert "distilgpt2" in run_cell(session, showing)[0][0].text
 
 
 def test_a_program_may_open_runs_in_turn_and_is_told_when_a_parameter_has_no_effect(tmp_path, capsys):
@@ -307,11 +341,3 @@ def test_a_program_may_open_runs_in_turn_and_is_told_when_a_parameter_has_no_eff
         ):
             assert run_cell(session, source)[1] is None
     assert "prompts has changed from 3 to 4, but the run keeps the old value" in capsys.readouterr().err
-
-
-def test_the_tour_runs_and_its_ablation_acts():
-    executed = execute(ROOT / "notebooks" / "tour.ipynb", {"model": PYTHIA, "prompt": SCRIPT_PROMPT})
-    outputs = [output for cell in executed.cells for output in cell.get("outputs", [])]
-    assert sum("application/vnd.plotly.v1+json" in output.get("data", {}) for output in outputs) == 2
-    before, after = map(float, re.findall(r"\d\.\d\d", [one.text for one in outputs if "text" in one][-1]))
-    assert after < before

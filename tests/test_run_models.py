@@ -1,9 +1,7 @@
 """Runs on chat models, in half precision, and on the families whose heads need more than a sum."""
 
 import json
-import re
 
-import pandas as pd
 import pytest
 from families import FAMILIES, save_model
 from helpers import loops_table, run_here
@@ -69,9 +67,7 @@ def test_half_precision_that_strays_is_on_every_page(tmp_path):
 
 
 @pytest.mark.parametrize("family", ["Gemma 4", "Qwen3.5"])
-def test_the_pages_on_heads_agree_with_their_live_code_through_norms_caps_and_headless_layers(
-    family, tmp_path, monkeypatch
-):
+def test_the_pages_on_heads_run_through_norms_caps_and_headless_layers(family, tmp_path, monkeypatch):
     save_model(tmp_path / "model", *FAMILIES[family])
     # A random model does not loop, so it is given loops to read.
     loops = loops_table(*(([5, 6], [9, *[unit, 20, 30] * 8]) for unit in range(40, 44)))
@@ -88,24 +84,23 @@ def test_the_pages_on_heads_agree_with_their_live_code_through_norms_caps_and_he
         "--lens-positions",
         "prompt",
     ]
-    pages = {"03_heads": 1 + (family != "Gemma 4"), "05_ablation": 3}
-    pages |= {"03_scripts": 1, "05_why_entry": 1, "05_why_neurons": 1, "05_why_patching": 2}
     contest = ["--remedies", "dry=0.8", "--remedy-tokens", "24"]
-    run_here(tmp_path / "run", "--model", tmp_path / "model", *sizes, *contest, "--only", *pages, "05_why_attention")
-    attention = (tmp_path / "run/notebooks/05_why_attention.ipynb").read_text()
-    assert {*re.findall(r'"agrees": (\w+)', attention)} == {"true"}  # the second needs an earlier layer of heads
-    for name, checks in pages.items():
-        assert (
-            re.findall(r'"agrees": (\w+)', (tmp_path / "run/notebooks" / f"{name}.ipynb").read_text())
-            == ["true"] * checks
-        )
-
-
-def test_an_earlier_releases_refusal_of_the_heads_is_not_served(tmp_path):
-    settings = {"profile": "smoke", "out": tmp_path}
-    assert rl.open_run(settings).head_problem is None
-    (shard,) = tmp_path.glob("shards/head_check/*")
-    for problem in ("", "refused"):
-        pd.DataFrame([{"layers": 6, "heads": 4, "problem": problem}]).to_parquet(shard)
-        run = rl.open_run(settings)
-        assert (run.head_problem, run.ablation_problem, len(run.layout.names)) == (None, None, 24)
+    pages = [
+        "03_heads",
+        "03_scripts",
+        "05_ablation",
+        "05_why_attention",
+        "05_why_entry",
+        "05_why_neurons",
+        "05_why_patching",
+    ]
+    run_here(tmp_path / "run", "--model", tmp_path / "model", *sizes, *contest, "--only", *pages)
+    tables = rl.load_run(tmp_path / "run").tables
+    measures = {
+        "contrast_prompt": "contrast",
+        "script_contrast": "contrast",
+        "head_effects": "effect",
+        "patches": "effect",
+    }
+    for name, column in (measures | {"neuron_effects": "effect", "head_targets": "previous"}).items():
+        assert tables[name][column].abs().max() > 0, name

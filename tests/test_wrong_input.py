@@ -9,7 +9,6 @@ import torch
 from helpers import PROMPTS, loops_table
 
 import replication_lib as rl
-from replication_lib.lens.examples import draw_examples
 
 LOOPS = loops_table(([5, 6], [7, 8] * 3), ([9, 10], [11, 12, 13] * 2))
 PAIRS = rl.build_pairs(LOOPS)
@@ -104,6 +103,6 @@ def test_ids_as_a_tokenizer_returns_them_stand_for_their_row(pythia):
 
 
 def test_excluding_a_table_of_loops_excludes_its_prompts(pythia, documents):
-    loops = pd.DataFrame({"prompt": [text[:50] for text in documents[:10]], "outcome": "cycle"})
-    examples = draw_examples(pythia.vocabulary, documents[:20], "prompt", 20, 50, loops, 0)
-    assert {item.prompt for item in examples} == {text[:50] for text in documents[10:20]}
+    loops = pd.DataFrame({"prompt": [text[:50] for text in documents[:15]], "outcome": "cycle"})
+    with pytest.raises(rl.InputError, match=r"\b5\b"):  # too few are left
+        rl.train_lens(pythia, documents[:20], exclude=loops)

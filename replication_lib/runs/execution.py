@@ -24,7 +24,6 @@ from .notebook_files import (
     is_shipped,
     notebook_paths,
     origin_of_file,
-    refuse_hidden_parameters,
     selected_notebooks,
 )
 from .origins import changes
@@ -50,8 +49,6 @@ def run_notebooks(
     paths = notebook_paths(notebooks)
     wanted = selected_notebooks(paths, only)
     given = _own_parameters(paths, own or {})
-    for name in wanted:
-        refuse_hidden_parameters(paths[name])
     folder = RunFolder(out)
     index = folder.path / "report" / "index.html"
     if settings.scheduler:

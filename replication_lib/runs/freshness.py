@@ -16,6 +16,7 @@ from IPython.core.error import InputRejected
 
 from ..errors import InputError
 from ..progress import say
+from .notebook_files import is_shipped_cell
 from .parameters import MARK
 from .run import Run
 
@@ -41,8 +42,12 @@ class _Origins:
     warned: set[str] = field(default_factory=set)
 
     def check(self, cell: ast.Module) -> None:
-        """Raise if the cell mixes runs."""
-        reads, _ = _names(cell)
+        """Raise if the cell mixes runs, or is one of ours and would overwrite a parameter that the user added."""
+        reads, writes = _names(cell)
+        if (hidden := sorted(writes & self.latest.values.keys())) and is_shipped_cell(cell):
+            raise OutOfOrder(
+                f"This notebook uses `{hidden[0]}` for something else. Call your parameter my_{hidden[0]}."
+            )
         opens = any(isinstance(node, ast.Name | ast.Attribute) and _is_open_run(node) for node in ast.walk(cell))
         uses_run = any(isinstance(self.namespace.get(name), Run) for name in reads)
         if opens or not (uses_run or any(self.of.get(name) is self.latest for name in reads)):  # such as its caption

@@ -52,7 +52,7 @@ class Kernel:
                 self._run(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(_FORGET)]), {})
             return self._run(read_notebook(path), parameters)
         except papermill.PapermillExecutionError as error:
-            if error.ename == InputError.__name__:
+            if error.ename in ("InputError", "OutOfOrder"):
                 raise InputError(error.evalue) from None
             trace = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
             raise (RuntimeError if shared else InputError)(f"{path.stem} failed.\n{trace}") from None

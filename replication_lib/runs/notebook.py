@@ -12,7 +12,7 @@ from .checks import refuse_misfits
 from .folder import RunFolder
 from .freshness import watch
 from .notebook_files import origin_of_cell
-from .parameters import MARK, SESSION, notebook_parameters, own_parameters
+from .parameters import MARK, SESSION, notebook_parameters, own_parameters, parameter_cells
 from .run import Run
 from .settings import WITHOUT_EFFECT, Settings, SharedSettings, resolve_settings
 from .stored import StoredRun, labelled_runs
@@ -35,16 +35,16 @@ def open_run(namespace: Mapping[str, Any]) -> Run:
         run.folder.announce(run.description)
         return run
 
-    filled = namespace.get(_FILLED, {}) if namespace.get(_FILLED_AFTER) == _parameter_cells(namespace) else {}
+    filled = namespace.get(_FILLED, {}) if namespace.get(_FILLED_AFTER) == _times_given(namespace) else {}
     # A value that an earlier call filled in was never the user's choice.
     listed = {name: None if filled.get(name) is value else value for name, value in given.items() if name in namespace}
     run = Run(resolve_settings(_inherited(listed, stored) | listed, stored), out)
-    refuse_misfits(run, listed)
+    refuse_misfits(run, parameter_cells(namespace)[0])
     run.folder.announce(run.description)
     values = {name: getattr(run.settings, name) for name in listed}
     namespace.update(own | values)
     namespace[_FILLED] = {name: value for name, value in values.items() if listed[name] is None}
-    namespace[_FILLED_AFTER] = _parameter_cells(namespace)
+    namespace[_FILLED_AFTER] = _times_given(namespace)
 
     name = PurePath(namespace[SESSION]).stem if SESSION in namespace else None
     run.parameters, run.origin = own, lambda: origin_of_cell(namespace["In"], name)
@@ -73,7 +73,8 @@ def stored_runs(namespace: Mapping[str, Any]) -> list[StoredRun]:
     return labelled_runs([folder.path, *([others] if isinstance(others, str | Path) else others)])
 
 
-def _parameter_cells(namespace: Mapping[str, Any]) -> int:
+def _times_given(namespace: Mapping[str, Any]) -> int:
+    """Count the times that a parameter cell has been run."""
     return sum(source.startswith(MARK) for source in namespace["In"])
 
 

@@ -77,12 +77,8 @@ def shipped_stages() -> set[str]:
     return {*re.findall(r'(?:\.stage\(\s*|name=")(\w+)', code)}
 
 
-def refuse_hidden_parameters(path: Path) -> None:
-    """A parameter that was added to a copy of our notebook must not share its name with one of our variables."""
-    for source in _shipped_code().get(path.stem, []):
-        for name in assigned(source).keys() & cell_parameters(path).keys():
-            if source in _code(path):
-                raise InputError(f"{path.name} uses `{name}` for something else below. Call your parameter my_{name}.")
+def is_shipped_cell(cell: ast.Module) -> bool:
+    return any(ast.dump(cell) == ast.dump(ast.parse(source)) for code in _shipped_code().values() for source in code)
 
 
 def _assigns(source: str) -> bool:

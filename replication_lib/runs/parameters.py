@@ -25,20 +25,25 @@ def notebook_parameters(namespace: Mapping[str, Any], known: Collection[str]) ->
 
 def own_parameters(namespace: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
     """Return the notebook's other parameters. One that was given as text takes the type of its default."""
-    history = list(namespace.get("In", []))
-    marked = [place for place, source in enumerate(history) if source.startswith(MARK)]
-    if not marked:
-        return {}
-    latest, before = assigned(history[marked[-1]]), assigned(history[marked[-1] - 1]) if marked[-1] else {}
-    # papermill puts its cell right after the notebook's own, and only warns of a name that is not in that.
-    injected = bool(before) and history[marked[-1]].startswith(f"{MARK}\n") and not in_jupyter()
-    declared = before if injected else latest
-    for name in latest.keys() - declared.keys() - {*known, SESSION}:
+    declared, injected = parameter_cells(namespace)
+    for name in injected.keys() - declared.keys() - {*known, SESSION}:
         raise unknown_name("parameter", name, [*known, *declared])
     own = {name: namespace[name] for name in declared if name not in (*known, SESSION) and name in namespace}
     for name, value in own.items():
         refuse_misspelling(name, value, known)
     return {name: _as_type_of(declared[name], name, value) if injected else value for name, value in own.items()}
+
+
+def parameter_cells(namespace: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return what a notebook's own parameter cell assigned, and what papermill's did."""
+    history = list(namespace.get("In", []))
+    marked = [place for place, source in enumerate(history) if source.startswith(MARK)]
+    if not marked:
+        return {}, {}
+    latest, before = assigned(history[marked[-1]]), assigned(history[marked[-1] - 1]) if marked[-1] else {}
+    # papermill puts its cell right after the notebook's own, and only warns of a name that is not in that.
+    injected = before and history[marked[-1]].startswith(f"{MARK}\n") and not in_jupyter()
+    return (before, latest) if injected else (latest, {})
 
 
 def refuse_misspelling(name: str, value: Any, known: Collection[str]) -> None:

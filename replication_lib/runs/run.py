@@ -160,9 +160,8 @@ class Run(Stages):
 
 
 def _precision(model: Model, dtype: str) -> pd.DataFrame:
-    return pd.DataFrame(
-        [{"drift": model.precision_drift, "warning": drift_warning(model.precision_drift, dtype) or ""}]
-    )
+    drift = model.precision_drift
+    return pd.DataFrame([{"drift": drift, "warning": drift_warning(drift, dtype) or ""}])
 
 
 def _head_facts(model: Model) -> pd.DataFrame:

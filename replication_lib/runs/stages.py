@@ -106,9 +106,7 @@ class Stages(Inputs):
         at_once: int = 1,
     ) -> list[Any]:
         if self.hooked:  # a hook can change anything, and no key can tell which one was there
-            say(
-                f"{kind}: the model has a hook on it, so nothing is cached. Inside a stage's function, a hook is cached."
-            )
+            say(f"{kind}: the model is hooked, so nothing is cached. Inside a stage's function, a hook is cached.")
             return [compute(part) for part in parts]
 
         def schedule(job: Compute, work: Sequence[pd.DataFrame]) -> Iterator[tuple[int, Any]]:
