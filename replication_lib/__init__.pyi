@@ -68,5 +68,7 @@ from .methods.synthetic.replacement import replace_tokens as replace_tokens
 from .methods.synthetic.structure import repetition_fraction as repetition_fraction
 from .methods.synthetic.structure import sequence_mask as sequence_mask
 from .text.corpus import load_corpus as load_corpus
+from .tools.contest import contest_settings as contest_settings
+from .tools.contest import enter_contest as enter_contest
 from .tools.cure.cure import cure as cure
 from .tools.diagnose.diagnose import diagnose as diagnose

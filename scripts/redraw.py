@@ -1,40 +1,37 @@
-"""Redraw the pictures, the scorecard and the results’ tables from those here, after taking a run’s if one is named."""
+"""Redraw the published pictures and tables from the CSVs in figures/, after taking a run’s if one is named."""
 
 import argparse
 import json
 import shutil
+from collections.abc import Iterator
 from pathlib import Path, PurePath
 
 import pandas as pd
-import plotly.graph_objects as go
-from pictures import PICTURES, TABLES, StoredTables
-from results_page import RESULTS, results_page
-from scorecard_page import PAGE, scorecard_page
-from why_page import FOLDER, WHY, WHY_TABLES, why_page, why_pictures
+from plotly.graph_objects import Figure
+from tables import FIGURES, description, read, unbeaten_scores, write_pages
 
-from replication_lib.report.theme import fit
-from replication_lib.runs.stored import labelled_runs
-from replication_lib.studies.scorecard.declared import run_evidence
+import replication_lib as rl
+from replication_lib.heads.names import PAPER_HEADS
+from replication_lib.scorecard.evidence import run_evidence
 
-FIGURES = Path(__file__).parents[1] / "figures"
+_PILE = "a sample of the Pile"
+_WHY = [f"why/{name}" for name in ("pythia-70m", "gpt2", "SmolLM2-135M-Instruct")]
 
 
 def take_tables(run_folder: Path, name: str | None, why: bool = False, only: str = "") -> None:
-    """Replace a folder here with the run's aggregate tables. Its others hold the corpus's text, and are left."""
-    (run,) = labelled_runs([run_folder])
-    published = [StoredTables(path.parent) for path in FIGURES.glob("*/scorecard_evidence.csv")]
-    corpora = {stored.description["corpus"]["fingerprint"] for stored in published}
+    """Replace a folder here with the run's tables of the kinds already published. Others hold the corpus's text."""
+    run, parent = rl.load_run(run_folder), FIGURES / "why" if why else FIGURES
+    corpora = {description(path.parent.name)["corpus"]["fingerprint"] for path in FIGURES.glob("*/scorecard_e*.csv")}
     if only != "toy_outcomes" and corpora - {run.description["corpus"]["fingerprint"]}:  # that one has no picture
         raise SystemExit(f"{run_folder} is not a run on the Pile sample, which every caption here names.")
-    tables = {table: run.table(table) for table in (WHY_TABLES if why else TABLES) if table.startswith(only)}
+    tables = {path.stem: run.judged(path.stem) for path in parent.glob(f"*/{only}*.csv")}
     if not why:
         # The toys' side runs depart from the post's method, so they are no evidence on its claims.
         tables["scorecard_evidence"] = None if only.startswith("toy") else run_evidence(run)
-        if not only and (pairs := run.table("pairs")) is not None:
+        if not only and (pairs := run.judged("pairs")) is not None:
             tables["lengths"] = pairs[["period", "onset"]].assign(unit=pd.factorize(pairs.unit)[0])
-    settings = run.description["settings"]
-    settings["corpus"] = PurePath(settings["corpus"]).name
-    folder = (FOLDER if why else FIGURES) / PurePath(name or settings["model"]).name
+    run.settings["corpus"] = PurePath(run.settings["corpus"]).name
+    folder = parent / PurePath(name or run.settings["model"]).name
     if (folder / "run.json").exists():
         shutil.rmtree(folder)
     folder.mkdir(parents=True)
@@ -44,31 +41,100 @@ def take_tables(run_folder: Path, name: str | None, why: bool = False, only: str
             content.to_csv(folder / f"{table}.csv", index=False, float_format="%.6g")
 
 
-def redraw() -> None:
-    for description in sorted(FIGURES.glob("*/run.json")):
-        stored = StoredTables(description.parent)
-        for name, (needed, draw) in PICTURES.items():
-            if all(stored.has(table) for table in needed.split()):
-                _write(draw(stored, *map(stored.read, needed.split())), stored.folder / f"{name}.png")
-    for name, figure in why_pictures().items():
-        _write(figure, FOLDER / f"{name}.png")
-    WHY.write_text(why_page(), encoding="utf-8")
-    PAGE.write_text(scorecard_page(), encoding="utf-8")
-    for page in RESULTS:
-        page.write_text(results_page(page), encoding="utf-8")
+def pictures() -> dict[str, Figure]:
+    """Return each picture by its path in figures/."""
+    return dict([*_of_paper(), *_of_remedies(), *_of_toys(), *_of_why()])
 
 
-def _write(figure: go.Figure, path: Path) -> None:
-    fit(figure, 1000).write_image(path, width=1000, height=figure.layout.height)
+def _caption(rows: pd.DataFrame, noun: str) -> str:
+    sizes = rows.groupby("model", sort=False).n.max()
+    return f"{rl.listed(sizes.index)} on {_PILE}. Up to {rl.listed(f'{n:,}' for n in sizes)} {noun}."
+
+
+def _of_paper() -> Iterator[tuple[str, Figure]]:
+    rows = read("confidence_curves", "pythia-1.4b").query("alignment == 'cycle'")
+    title = "The paper’s Figure 1: confidence in the next copy"
+    options = {"series": "condition", "panels": "measure", "along_label": "Cycle"}
+    yield "pythia-1.4b/confidence", rl.plot_means(rows, "step", title, _caption(rows, "pairs"), **options)
+
+    ends = {"text": "By the paper’s text", "start_twice": "By its scripts"}
+    rows = read("script_curves", "pythia-1.4b-scripts").query("step in @ends").replace({"step": ends})
+    title = "The paper’s Figure 1, by its text and by its scripts"
+    figure = rl.plot_means(rows, "cycle", title, _caption(rows, "pairs"), facets="step", **options)
+    yield "pythia-1.4b-scripts/script_ends", figure
+
+    rows = read("contrast_curves", "pythia-1.4b-heads").query("condition in ('natural', 'icl')")
+    title, caption = "The paper’s Figure 2: every head’s contrast, with its four in colour", _caption(rows, "pairs")
+    figure = rl.plot_means(
+        rows, "cycle", title, caption, series="head", facets="condition", named=PAPER_HEADS, label="Contrast"
+    )
+    yield "pythia-1.4b-heads/contrast", figure
+
+    sets = read("dissociation_sets", "pythia-1.4b-ablation")
+    owners = sets.condition.map({"natural": "Natural’s set", "icl": "ICL’s set"})
+    sets = sets.assign(lost=owners.where(sets.draw == 0, "Random heads in the layers of " + owners))
+    rows = sets[["heads", "lost"]].merge(read("set_effect_means", "pythia-1.4b-ablation"))
+    title, caption = "What each set of heads costs each condition", _caption(rows, "held-out pairs")
+    figure = rl.plot_means(rows, "lost", title, caption, series="condition", label="Fall in log-odds")
+    yield "pythia-1.4b-ablation/dissociation", figure
+
+    measures = {"repeats": "Share that repeats", "rouge_l": "ROUGE-L with the unit"}
+    for folder, number in {"pythia-1.4b-top-p": 3, "pythia-70m": 9}.items():
+        rows = read("top_p_surfaces", folder).query("alignment == 'cycle' and measure in @measures")
+        rows = rows.replace({"measure": measures}).rename(columns={"step": "Cycle"})
+        title, caption = f"The paper’s Figure {number}: what top-p sampling does", _caption(rows, "pairs")
+        options = {"series": "Cycle", "panels": "measure", "facets": "condition", "along_label": "Top-p"}
+        yield f"{folder}/top_p", rl.plot_means(rows, "top_p", title, caption, same_scale=True, **options)
+
+
+def _of_remedies() -> Iterator[tuple[str, Figure]]:
+    measures = {"stopped": "Loops stopped", "copied": "Wanted copies right", "ended": "Ended early"}
+    rows = unbeaten_scores("pythia-70m").query("measure in @measures").replace({"measure": measures})
+    title, caption = "The settings that no other beats", _caption(rows, "held-out cases")
+    figure = rl.plot_means(rows, "setting", title, caption, facets="measure", style=".0%", same_scale=True)
+    yield "pythia-70m/contest", figure
+
+
+def _of_toys() -> Iterator[tuple[str, Figure]]:
+    caption = f"Toy models on {_PILE}. Bands: the lowest and the highest of {{}} seeds."
+    rows = read("toy_performance", "toy").query("condition != 'no_repeats'")
+    rows[["repeated", "other"]] = rows.condition.str.split("/", expand=True)
+    rows = rows.assign(repeated="Repeats " + rows.repeated, other="other tokens " + rows.other)
+    rows = rows.replace({"probe": {"uniform": "Uniform probe", "observed": "Observed probe", "real": "Real repeats"}})
+    title = "The post’s training curves: the probability of the right token"
+    options = {"series": "other", "panels": "probe", "facets": "repeated", "along_label": "Training step"}
+    yield "toy/performance", rl.plot_means(rows, "step", title, caption.format(rows.seeds.max()), **options)
+
+    rows = read("toy_planted_scores", "toy-explanations").query("measure == 'induction' and layer == layer.max()")
+    title, caption = "With a previous-token head from the start", caption.format(rows.seeds.max())
+    options = {"series": "condition", "label": "Best induction score", "along_label": "Training step"}
+    yield "toy-explanations/planted", rl.plot_means(rows, "step", title, caption, **options)
+
+
+def _of_why() -> Iterator[tuple[str, Figure]]:
+    def drawn(rows: pd.DataFrame, along: str, series: str, title: str, label: str) -> Figure:
+        return rl.plot_means(rows, along, title, _caption(rows, "texts"), series=series, panels="model", label=label)
+
+    along = "Tokens from the start of the repeat"
+    rows = read("entry_curves", *_WHY).query("measure == 'probability'").rename(columns={"offset": along})
+    rows["place"] = rows.enters.map({True: "the entry into a loop", False: "a repeat that passed"})
+    yield "why/entry", drawn(rows, along, "place", "The entry into a loop", "Probability")
+    rows = read("patch_moves", *_WHY).query("direction == 'into_icl' and part != 'embeddings'")
+    rows = rows.replace({"ATTN": "attention"})
+    yield "why/patching", drawn(rows, "layer", "part", "Giving ICL one output of Natural’s", "Rise in probability")
+    rows = read("mlp_effect_means", *_WHY).query("layer > 0").replace({"condition": {"wanted": "wanted copies"}})
+    yield "why/mlps", drawn(rows, "layer", "condition", "Switching off each MLP after the first", "Fall in log-odds")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--run", type=Path, metavar="DIR", help="a finished run on the Pile sample")
     parser.add_argument("--name", help="the folder for its tables; by default, its model's name")
-    parser.add_argument("--why", action="store_true", help="take only the tables behind docs/why.md")
+    parser.add_argument("--why", action="store_true", help="take only the tables behind figures/why.md")
     parser.add_argument("--only", default="", metavar="PREFIX", help="take only the tables whose names begin so")
-    options = parser.parse_args()
-    if options.run:
-        take_tables(options.run, options.name, options.why, options.only)
-    redraw()
+    arguments = parser.parse_args()
+    if arguments.run:
+        take_tables(arguments.run, arguments.name, arguments.why, arguments.only)
+    for path, picture in pictures().items():
+        picture.write_image(FIGURES / f"{path}.png", width=1000, height=picture.layout.height)
+    write_pages()

@@ -8,30 +8,31 @@ import numpy as np
 import pandas as pd
 from helpers import ROOT
 
-from replication_lib.methods.synthetic.conditions import NINE
 from replication_lib.runs.folder import RunFolder
 from replication_lib.runs.settings import Settings
-from replication_lib.studies.loops.measures import icl_shares, outcome_shares
-from replication_lib.studies.toy.probes import PROBES
+from replication_lib.runs.stored import StoredRun
+from replication_lib.stats import wilson
+from replication_lib.store import to_bytes
 
 HEADS = [f"L{layer}H{head}" for layer in range(5) for head in range(5)]
+NINE = ["/".join(pair) for pair in product(["kept", "uniform", "observed"], repeat=2)]
+PROBES = ["uniform", "observed", "real"]
 
 
-@dataclass
-class MadeUpRun:
-    label: str
-    tables: dict
-    description: dict
+@dataclass(frozen=True)
+class MadeUpRun(StoredRun):
+    held: dict
+    edited: tuple = ()
 
     def table(self, name):
-        return self.tables.get(name)
+        return self.held.get(name)
 
 
-def made_up_run(size, tables, *, label=None, fingerprint="pile", documents=9000, **settings):
+def made_up_run(size, tables, *, label=None, fingerprint="pile", documents=9000, edited=(), **settings):
     settings = Settings(**{"model": f"EleutherAI/pythia-{size}"} | settings).model_dump()
     counts = {"documents": documents, "blank_prompts": 1, "duplicate_prompts": 1, "prompts": 128}
     description = {"settings": settings, "model": {"revision": size}, "corpus": {"fingerprint": fingerprint} | counts}
-    return MadeUpRun(label or size, tables, description)
+    return MadeUpRun(label or size, None, description, tables, edited)
 
 
 def published_run(name, path, tables=(), **settings):
@@ -39,9 +40,9 @@ def published_run(name, path, tables=(), **settings):
     description = json.loads((ROOT / "figures" / name / "run.json").read_bytes())
     description["settings"] |= settings
     folder = RunFolder(path)
-    folder.write(description, "report/index.html", b"<p>")
     for table in tables:
-        folder.write(description, f"tables/{table}.parquet", pd.read_csv(ROOT / "figures" / name / f"{table}.csv"))
+        content = to_bytes(pd.read_csv(ROOT / "figures" / name / f"{table}.csv"))
+        folder.write(description, f"tables/{table}.parquet", content)
     return path
 
 
@@ -56,14 +57,17 @@ def grid(pairs, cycles, **more):
     return table.assign(unit=(table.pair // 2).astype(str), copies_in_context=table.cycle + (table.condition == "icl"))
 
 
+def _shares(measures, share, n):
+    value, low, high = wilson(share * n, n)
+    return pd.DataFrame({"measure": measures, "n": n, "share": value, "low": low, "high": high})
+
+
 def loops(share, n=1000):
-    outcome = np.where(np.arange(n) < share * n, "cycle", "no_cycle")
-    return {"outcome_shares": outcome_shares(pd.DataFrame({"outcome": outcome, "sustained": outcome == "cycle"}))}
+    return {"outcome_shares": _shares(["not_no_cycle", "sustained"], share, n)}
 
 
 def icl(share=1, n=1000):
-    outcome = np.where(np.arange(n) < share * n, "single_token_loop", "no_cycle")
-    return {"icl_shares": icl_shares(pd.DataFrame({"outcome": outcome, "sustained": True, "pairs": 1}))}
+    return {"icl_shares": _shares(["not_no_cycle", "same_cycle"], share, n)}
 
 
 def periods(mean, spread=1):
@@ -121,9 +125,8 @@ def training(changes=(), seeds=3, previous_token=0.1, name="toy_results"):
         (models | dict(changes)).items(), range(seeds), range(1000, 5000, 1000)
     ):
         formed, jitter = onset is not None and step >= onset, 1 + seed * NINE.index(condition) / 500
-        measures = ["performance", "accuracy", "without_best", "without_formed"]
-        values = [(measure, probe, performance * jitter) for measure, probe in product(measures, PROBES)]
-        values += [("induction", "L1H0", (0.7 if formed else 0.05) * jitter), ("loss", "", 5)]
+        values = [("performance", probe, performance * jitter * step / 4000) for probe in PROBES]
+        values += [("induction", "L1H0", (0.7 if formed else 0.05) * jitter)]
         values += [("previous_token", "L0H0", (0.8 if onset else previous_token) * jitter)]
         rows += [(condition, seed, step, *value) for value in values]
     return {name: pd.DataFrame(rows, columns=["condition", "seed", "step", "measure", "subject", "value"])}

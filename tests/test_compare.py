@@ -9,10 +9,8 @@ from helpers import snapshot
 from made_up_runs import published_run
 
 from replication_lib.cli import main
-from replication_lib.studies.scorecard.damage import damaged_tables
-from replication_lib.tools.compare.runs import differing_settings, open_runs
 
-TABLES = ["outcome_shares", "confidence_curves", "confidence_differences"]
+TABLES = ["outcome_shares", "confidence_differences"]
 
 
 @pytest.fixture
@@ -34,8 +32,9 @@ def shown(folder):
 def test_runs_are_set_side_by_side_with_the_settings_that_differ(runs, tmp_path, capsys):
     before = snapshot(runs[0])
     assert compare(runs, tmp_path) == 0
-    assert list(differing_settings(open_runs(runs)).index) == ["model", "seed"]
-    assert "seed" in capsys.readouterr().out
+    assert "Besides the model, these differ between the runs, and could explain a difference: seed." in (
+        capsys.readouterr().out
+    )
     shares = pd.read_parquet(runs[0] / "tables" / "outcome_shares.parquet").set_index("measure")
     assert f"{shares.share.cycle:.1%} ({shares.low.cycle:.1%} to" in shown(tmp_path)
     # Only a section that one run has and another lacks is named as missing.
@@ -44,16 +43,24 @@ def test_runs_are_set_side_by_side_with_the_settings_that_differ(runs, tmp_path,
     assert snapshot(runs[0]) == before
 
 
+def test_every_section_is_shown_of_runs_that_have_it(tmp_path):
+    tables = ["confidence_curves", "head_ranking", "head_effect_leaders", "dissociation", "top_p_surfaces"]
+    small = published_run("pythia-70m", tmp_path / "a", tables, model="<i>")
+    assert compare([small, published_run("toy", tmp_path / "b", ["toy_outcomes"])], tmp_path) == 0
+    for cell in ("L3H6: 0.17 (0.15 to 0.19)", "L2H1: 1.79", "−1.72 (−2.13 to −1.33)", "none by 3,500; 2,250; 2,750"):
+        assert cell in shown(tmp_path)
+    assert "<i>" not in shown(tmp_path)
+
+
 def test_a_damaged_table_is_named_on_the_page_and_in_the_terminal(runs, tmp_path, capsys):
     removed = runs[0] / "tables" / "remedy_standings.parquet"
-    cut, changed = (runs[1] / "tables" / f"{name}.parquet" for name in ("confidence_curves", "outcome_shares"))
+    cut, changed = (runs[1] / "tables" / f"{name}.parquet" for name in TABLES[::-1])
     removed.unlink()
     cut.write_bytes(cut.read_bytes()[:200])
     pd.read_parquet(changed).head(3).to_parquet(changed)
-    assert list(map(damaged_tables, open_runs(runs))) == [[removed.name], [cut.name, changed.name]]
     assert compare(runs, tmp_path) == 0
     for said in (capsys.readouterr().err, shown(tmp_path).partition("<h2")[0]):
-        assert all(path.name in said for path in (removed, cut, changed))
+        assert all(path.stem in said for path in (removed, cut, changed))
 
 
 def test_a_full_disk_leaves_the_earlier_page_whole(runs, tmp_path, monkeypatch, capsys):
@@ -69,23 +76,24 @@ def test_a_full_disk_leaves_the_earlier_page_whole(runs, tmp_path, monkeypatch, 
     assert snapshot(tmp_path / "out") == before
 
 
-def test_a_run_from_before_a_setting_existed_has_its_default(tmp_path):
-    newer = published_run("pythia-70m", tmp_path / "newer", chat=False, toy_ngram=2)
-    older = published_run("pythia-70m", tmp_path / "older", chat=False, toy_ngram=2, revision="step1000")
+def test_a_run_from_before_a_setting_existed_has_its_default(tmp_path, capsys):
+    newer = published_run("pythia-70m", tmp_path / "newer", TABLES[:1], chat=False, toy_ngram=2)
+    older = published_run("pythia-70m", tmp_path / "older", TABLES[:1], chat=False, toy_ngram=2, revision="step1000")
     manifest = json.loads((older / "manifest.json").read_text())
     for name in ("chat", "toy_ngram"):
         del manifest["run"]["settings"][name]
     (older / "manifest.json").write_text(json.dumps(manifest))
-    differing = differing_settings(open_runs([newer, older]))
-    assert differing.to_dict("index") == {"revision": {"pythia-70m": None, "pythia-70m at step1000": "step1000"}}
+    assert compare([newer, older], tmp_path) == 0
+    assert "differ in the model alone" in capsys.readouterr().out
 
 
 def test_bad_input_names_the_cause_and_overwrites_nothing(runs, tmp_path, capsys):
+    (tmp_path / "mine.html").write_text("<p>")
     before = snapshot(tmp_path)
     for folders, out, message in [
         ([runs[0], f"{runs[0]}/"], tmp_path, "not 1"),
         ([runs[0], tmp_path], tmp_path, "is not a run folder"),
-        (runs, runs[0] / "report" / "index.html", "so it is kept"),
+        (runs, tmp_path / "mine.html", "so it is kept"),
     ]:
         assert compare(folders, out) == 1
         assert message in capsys.readouterr().err

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT
+from claim_oracles import side_by_side
 from made_up_runs import (
     confidence,
     contrast,
@@ -19,12 +19,12 @@ from made_up_runs import (
     training,
 )
 
-from replication_lib.studies.claims import BY_SCRIPTS
-from replication_lib.studies.scorecard.declared import VIEWS, all_claims
-from replication_lib.studies.scorecard.disputes import differing_rules, differing_views
-from replication_lib.studies.scorecard.stages import judge
-from replication_lib.studies.scorecard.verdicts import verdicts
+import replication_lib as rl
+from replication_lib.scorecard.claims import CLAIMS, SOURCES
+from replication_lib.scorecard.summary import standings
+from replication_lib.scorecard.verdicts import combined, judge
 
+BY_SCRIPTS = "as the authors’ scripts compute it"
 ALIKE = {"L1H1": (0.9, 0.9, 1, 1)}
 
 
@@ -131,8 +131,8 @@ CASES = {
 def deciding_views_alone(request, monkeypatch):
     """Each further view costs as much again, so only the tests of equal copies have them."""
     if "equal_copies" not in request.node.name:
-        for source, views in VIEWS.items():
-            monkeypatch.setitem(VIEWS, source, views[:1])
+        for source in SOURCES.values():
+            monkeypatch.setitem(source, "views", dict([*source["views"].items()][:1]))
 
 
 def parts_of(tables_by_size):
@@ -140,22 +140,27 @@ def parts_of(tables_by_size):
 
 
 def verdict(parts, claim, rule="fixed"):
-    return verdicts(parts[(parts.claim == claim) & (parts.rule == rule)]).verdict.iloc[0]
+    return combined(set(parts.verdict[(parts.claim == claim) & (parts.rule == rule)]))
 
 
-def disputed(parts):
-    rows = differing_rules(verdicts(parts).query("view == 'cycle'"))
-    return {(row.claim, row.rule): row.verdict for row in rows.itertuples()}
+def remarks(parts, claim):
+    return standings(parts).remarks[claim]
 
 
-@pytest.mark.parametrize("claim", [claim.id for claim in all_claims()])
+@pytest.mark.parametrize("claim", CLAIMS)
 def test_a_rule_passes_stays_open_and_fails(claim):
-    found = [verdict(parts_of(case), claim) for case in CASES[claim]()]
+    found = []
+    for case in CASES[claim]():
+        parts = parts_of(case)
+        found.append(verdict(parts, claim))
+        if claim in ("P5", "P6", "P11", "B1", "B3"):
+            ours, plain = side_by_side(parts, claim, case["1.4b"].get)
+            assert ours == plain
     assert found == ["supported", "inconclusive", *["contradicted"] * max(1, len(found) - 2)]
 
 
 def test_with_no_data_nothing_is_tested():
-    judged = verdicts(parts_of(main({})))
+    judged = parts_of(main({}))
     assert set(judged.verdict) == {"not tested"}
     assert set(judged.claim) == {f"P{n}" for n in range(1, 13)} | {f"B{n}" for n in range(1, 8)}
 
@@ -197,15 +202,14 @@ def shifted(tables, natural, icl):
     return main({"contrast_prompt": table.assign(contrast=table.contrast + shift, bias_only_contrast=shift)})
 
 
-@pytest.mark.parametrize("claim", ["P6", "P7", "P8", "P9"])
-def test_the_rule_ignores_what_the_bias_only_lens_also_shows(claim):
-    found = [verdict(parts_of(shifted(case["1.4b"], 0.3, -0.3)), claim) for case in CASES[claim]()]
-    assert found == ["supported", "inconclusive", *["contradicted"] * (len(found) - 2)]
+def test_the_rules_ignore_what_the_bias_only_lens_also_shows():
+    plain, moved = (parts_of(shifted(contrast(), shift, -shift)).query("run != ''") for shift in (0, 0.3))
+    assert list(moved.verdict) == list(plain.verdict)
+    assert list(moved.value) == pytest.approx(list(plain.value))
 
 
 def test_a_shift_of_every_head_does_not_pass_for_diffuse_contrast():
     assert verdict(parts_of(shifted(contrast(L1H0=(5, 0, 1, 1)), 0.3, -0.3)), "P8") == "contradicted"
-    assert not disputed(parts_of(main(contrast())))
 
 
 def test_the_scripts_reading_stands_beside_a_verdict_that_it_changes():
@@ -216,7 +220,7 @@ def test_the_scripts_reading_stands_beside_a_verdict_that_it_changes():
     ours = confidence(lead=-0.1) | contrast(L1H0=(5, 0, 1, 1))
     parts = parts_of(main(ours | {"script_confidence": rows} | heads | lens))
     assert (verdict(parts, "P5"), verdict(parts, "P8")) == ("contradicted", "contradicted")
-    assert disputed(parts)["P5", BY_SCRIPTS] == disputed(parts)["P8", BY_SCRIPTS] == "supported"
+    assert remarks(parts, "P5") == remarks(parts, "P8") == f"By a second rule ({BY_SCRIPTS}): supported."
     untrained = parts_of(main(ours | heads | {"script_lenses": fit.assign(loss=1.1)}))
     assert verdict(untrained, "P8", BY_SCRIPTS) == "not tested"
 
@@ -236,13 +240,15 @@ def test_identical_conditions_with_noisy_leaders_are_alike():
     [
         ("supported", ["contradicted", "not tested"], "contradicted"),
         ("not tested", ["supported", "supported"], "supported"),
+        ("contradicted", ["supported", "not tested"], None),
     ],
 )
-def test_a_rule_differs_if_it_fails_on_less_data_or_is_the_only_one_tested(fixed, beside, shown):
-    parts = parts_of(main(contrast())).query("claim == 'P5' and view == 'cycle' and rule != 'extension'").copy()
-    parts.loc[parts.rule == "fixed", "verdict"] = fixed
-    parts.loc[parts.rule == BY_SCRIPTS, "verdict"] = beside
-    assert disputed(parts) == {("P5", BY_SCRIPTS): shown}
+def test_a_second_rule_is_named_if_it_fails_on_less_data_or_is_the_only_one_tested(fixed, beside, shown):
+    parts = parts_of(main({}))
+    parts.loc[(parts.claim == "P5") & (parts.rule == "fixed"), "verdict"] = fixed
+    parts.loc[(parts.claim == "P5") & (parts.rule == BY_SCRIPTS), "verdict"] = beside
+    assert remarks(parts, "P5").startswith(f"By a second rule ({BY_SCRIPTS}): {shown}") == bool(shown)
+    assert bool(remarks(parts, "P5")) == bool(shown)
 
 
 def test_an_onset_that_never_came_is_late_but_has_no_upper_bound():
@@ -292,8 +298,8 @@ def test_the_head_and_sampling_quantities_are_the_ones_planted():
 def test_equal_copies_are_said_to_change_a_verdict_only_when_both_were_tested():
     too_short = {"top_p_samples": samples()["top_p_samples"].query("cycle < 3")}
     run = made_up_run("1.4b", too_short | confidence(rise=-0.8))
-    changed = differing_views(verdicts(judge([run])))
-    assert changed[["claim", "subject", "view"]].values.tolist() == [["P5", "pythia-1.4b", "copies_in_context"]]
+    said = standings(judge([run])).remarks
+    assert list(said.index[said.str.contains("At equal copies")]) == ["P5"]
 
 
 @pytest.mark.parametrize(
@@ -328,12 +334,44 @@ def test_of_two_runs_of_a_model_the_larger_counts():
     assert parts.query("claim == 'P2'").iloc[0][["run", "verdict"]].tolist() == ["large", "supported"]
 
 
-@pytest.mark.parametrize("claim", ["P5", "P6", "P11", "B1", "B3"])
-def test_plain_formulas_reach_the_same_verdicts(claim, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "scripts")
-    from recheck import agrees, side_by_side
+def test_an_edited_notebooks_table_is_not_judged():
+    run = made_up_run("1.4b", icl() | confidence(), edited=["confidence"])
+    assert standings(judge([run])).verdict[["P2", "P5"]].tolist() == ["supported", "not tested"]
+    assert rl.reproduction(run, "Figure 1").roles["reproduction"]["result"] == "Not judged"
 
-    for case in CASES[claim]():
-        table = side_by_side(parts_of(case), case["1.4b"].get).query("claim == @claim")
-        assert agrees(table), table
-    assert not agrees(table.assign(value=table.value + 0.01)) and not agrees(table.assign(verdict="inconclusive"))
+
+@pytest.mark.parametrize(
+    ("size", "tables", "name", "result"),
+    [
+        ("1.4b", confidence, "Figure 1", "Reproduces in pythia-1.4b"),
+        ("70m", confidence, "Figure 1", "Reproduces in pythia-70m (the paper used pythia-1.4b)"),
+        ("1.4b", lambda: confidence(lead=-0.1), "Figure 1", "Reproduces in part in pythia-1.4b"),
+        ("1.4b", lambda: confidence(-0.1, lead=-0.1), "Figure 1", "Does not reproduce in pythia-1.4b"),
+        ("1.4b", confidence, "Figure 1 by the scripts", "Cannot be judged in pythia-1.4b"),
+        ("1.4b", contrast, "Figure 2", "Reproduces in pythia-1.4b"),
+        ("1.4b", samples, "Figure 3", "Reproduces in pythia-1.4b"),
+        ("70m", lambda: loops(0.96) | icl(), "Table 2", "Reproduces in pythia-70m"),
+        ("70m", lambda: loops(0.82) | icl(0.5), "Table 2", "Does not reproduce in pythia-70m"),
+        ("160m", lambda: loops(0.1) | icl(), "Table 2", "Reproduces as far as it can be judged in pythia-160m"),
+        ("70m", training, "training curves", "Reproduces in our toy models"),
+        ("70m", lambda: training(seeds=1), "training curves", "Unsettled, but points the same way"),
+        ("70m", lambda: training({"uniform/kept": (0.4, 1000)}, 1), "training curves", "Unsettled, and points both"),
+        ("70m", lambda: training({"kept/kept": (0.001, None)}), "training curves", "Cannot be judged"),
+    ],
+)
+def test_one_line_says_whether_a_figure_reproduces(size, tables, name, result):
+    line = rl.reproduction(made_up_run(size, tables()), name)
+    assert line.roles["reproduction"]["result"].startswith(result)
+
+
+def test_the_line_says_which_claim_fails_and_keeps_a_models_name_as_text():
+    line = rl.reproduction(made_up_run("<b>", confidence(lead=-0.1)), "Figure 1")
+    assert "Found: confidence that grows with each copy. Not found: an early lead for Natural" in line.text
+    assert "pythia-&lt;b&gt;" in line.html
+    with pytest.raises(rl.InputError, match="Figure 1"):
+        rl.reproduction(made_up_run("70m", {}), "Figure 4")
+
+
+def test_the_heads_that_the_claims_rest_on_can_be_marked():
+    assert rl.claimed_heads(made_up_run("70m", contrast(0))) == ["L4H4", "L1H0", "L1H1", "L0H0", "L2H0"]
+    assert rl.claimed_heads(made_up_run("70m", {})) == []

@@ -18,8 +18,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def carry_out(options: Namespace) -> int:
-    from ..studies.scorecard.damage import damage_warnings
-    from ..tools.compare.runs import open_runs
+    from ..scorecard.page import left_out
+    from ..store import write_whole
+    from ..tools.compare import comparison_page, open_runs, settings_sentence
 
     runs, out = open_runs(options.paths), options.out.expanduser()
     page = out if out.suffix.lower() in (".html", ".htm") else out / "compare.html"
@@ -28,11 +29,8 @@ def carry_out(options: Namespace) -> int:
             raise InputError(f"{page} is not an earlier comparison, so it is kept. Choose another file with --out.")
     except OSError as error:
         raise InputError(f"Cannot write to {page} ({error.strerror}). Choose another file with --out.") from error
-    from ..store import write_whole
-    from ..tools.compare.page import comparison_page, settings_sentence
-
-    for warning in damage_warnings(runs):
-        print(warning, file=sys.stderr)
+    if warnings := left_out(runs).text:
+        print(warnings, file=sys.stderr)
     write_whole(page.resolve(), comparison_page(runs, page.parent.resolve()).encode())
     print(settings_sentence(runs), f"Report: {page.resolve()}", sep="\n")
     return 0

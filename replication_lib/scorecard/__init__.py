@@ -1,0 +1,1 @@
+"""A verdict on each claim of the two sources, from the tables that runs have stored."""
