@@ -18,7 +18,6 @@ from transformers import AutoModelForCausalLM
 import replication_lib as rl
 from replication_lib.models.model import Model
 from replication_lib.tools.cure.cure import RIVALS
-from replication_lib.tools.cure.judging import judged
 
 REPORTED, TOKENS = 200, 320
 ENTRANTS = ("guard", "cut_off", *RIVALS, "dry_breakers=0.8", "dry_c=0.8")
@@ -42,7 +41,6 @@ def shuffled_requests(corpus: str) -> list[str]:
 
 def store(name: str, answers: pd.DataFrame, options: argparse.Namespace) -> None:
     """Keep a row without text for each answer, and write out those that have no label yet."""
-    answers = judged(answers.reset_index(drop=True))
     answers = answers.assign(answer=answer_ids(answers), tokens=answers.generated_ids.map(len))
     options.tables.mkdir(parents=True, exist_ok=True)
     answers[_STORED].to_csv(options.tables / f"{name}.csv", index=False)

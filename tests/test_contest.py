@@ -1,34 +1,32 @@
+"""The one judge of remedies, and the contest that 05_remedies holds with it."""
+
 import pandas as pd
 import pytest
 import torch
-from helpers import PROMPTS, loops_table, snapshot
+from helpers import PROMPTS, loops_table, numbers, run_here, snapshot
 from oracles import plain
 
 import replication_lib as rl
-from replication_lib.decoding.remedies import USUAL, contestants
-from replication_lib.decoding.remedy_choosers import chooser
-from replication_lib.heads import effects
-from replication_lib.studies.remedies import measures as contest
-from replication_lib.studies.remedies import stages
-from replication_lib.studies.remedies.contest import attempt, attempts_together, contest_pairs, loop_cases
-from replication_lib.studies.remedies.probes import copy_probes
+from replication_lib.methods.remedies import contest, standings
+from replication_lib.methods.remedies.judge import Setting, judged_by_tokens
+
+REMEDIES = "top_k=20,no_repeat_ngram=2,ablation=0.1,cut_off"
 
 
 @pytest.fixture(scope="module")
-def held(tmp_path_factory):
+def run(tmp_path_factory):
     out = tmp_path_factory.mktemp("contest")
-    run = rl.open_run({"profile": "smoke", "out": out, "remedies": "top_k=20, no_repeat_ngram=2, ablation=0.1"})
-    pairs = run.pairs(run.loops())
-    sample, ablation_sample = run.remedies.sample(pairs), run.ablation.sample(pairs)
-    return run, sample, run.remedies.attempts(sample, run.ablation.head_effects(ablation_sample))
+    run_here(out, "--only", "05_remedies", "--remedies", REMEDIES)
+    return rl.open_run({"profile": "smoke", "out": out, "remedies": REMEDIES})
 
 
-def test_the_untouched_model_judges_every_text_and_the_human_one(held):
-    run, sample, attempts = held
+def test_the_untouched_model_judges_every_text_and_the_human_one(run):
+    attempts, human, sample = (run.stored.table(f"remedy_{name}") for name in ("attempts", "human", "sample"))
     prompted = attempts[(attempts.start == "prompt") & attempts.loss.notna()]
-    assert "ablation" in set(prompted.remedy)
-    human = run.remedies.human(sample).assign(context_ids=run.vocabulary.prompt_ids(sample.prompt, 0))
-    for row in pd.concat([prompted, human]).itertuples():
+    assert {"none", "top_k", "ablation", "cut_off"} <= set(prompted.remedy)
+    for row in pd.concat(
+        [prompted, human.assign(context_ids=run.vocabulary.prompt_ids(sample.prompt, 0))]
+    ).itertuples():
         ids = torch.tensor([row.context_ids + row.generated_ids])
         labels = ids.masked_fill(torch.arange(ids.shape[1]) < len(row.context_ids) + 2, -100)
         assert row.loss == pytest.approx(plain(run.model.name)(ids, labels=labels).loss.item(), abs=0.01)
@@ -36,63 +34,85 @@ def test_the_untouched_model_judges_every_text_and_the_human_one(held):
         assert run.draw.documents[prompt].startswith(prompt + run.vocabulary.decode(ids))
 
 
-def test_greedy_prevents_nothing_and_a_ban_on_bigrams_stops_loops_and_copying_alike(held):
-    run, sample, attempts = held
-    means = contest.scores(attempts, run.remedies.human(sample)).groupby(["remedy", "measure"])["mean"].mean()
+def test_greedy_prevents_nothing_and_a_ban_on_bigrams_stops_loops_and_copying_alike(run):
+    means = run.stored.table("remedy_scores").groupby(["remedy", "measure"])["mean"].mean()
     assert (means["none", "prevented"], means["none", "escaped_natural"]) == (0, 0)
     assert list(means["no_repeat_ngram"][["stopped", "copied", "repeated_4grams"]]) == [1, 0, 0]
     assert means["none", "repeated_4grams"] > 0.3
 
 
-def test_ablation_enters_with_its_own_heads_and_text(held):
-    run, _, attempts = held
-    rows = attempts[(attempts.remedy == "ablation") & (attempts.start == "prompt")]
-    with rl.ablate(run.model, rows.heads.iloc[0].split(), run.ablation.mean_texts):
+def test_ablation_enters_with_its_own_heads_and_text(run):
+    prompted = run.stored.table("remedy_attempts").query("start == 'prompt'")
+    rows = prompted[prompted.remedy == "ablation"]
+    with rl.ablate(run.model, rows.heads.iloc[0].split(), run.means):
         expected = rl.generate(run.model, rows.context_ids, max_new_tokens=run.settings.remedy_tokens)
     assert list(rows.generated_ids) == list(expected.generated_ids)
-    assert list(rows.generated_ids) != list(attempts.query("remedy == 'none' and start == 'prompt'").generated_ids)
+    assert list(rows.generated_ids) != list(prompted.generated_ids[prompted.remedy == "none"])
+
+
+def test_the_front_pages_claim_on_the_guard_names_its_judge_and_is_in_a_table(run):
+    texts = run.stored.table("remedy_guard").query("start == 'prompt'").set_index("remedy")
+    guarded = texts.loc[["guard"]]
+    direct = rl.generate(run.model, guarded.prompt, max_new_tokens=run.settings.remedy_tokens, remedy="guard")
+    assert list(guarded.text) == list(direct.text) and not texts.passed[["none"]].any()
+    page = (run.folder.path / "report" / "index.html").read_text("utf-8")
+    assert numbers(page.partition("By its own detector")[2].partition("correct copying")[0])[:2] == [
+        guarded.passed.sum(),
+        len(guarded),
+    ]
+
+
+def test_an_entrant_adds_one_shard_and_scores_as_the_same_ablation_in_the_contest(run):
+    pairs, scores = run.pairs(run.loops()), run.stored.table("remedy_scores").query("held_out and remedy == 'ablation'")
+    before = snapshot(run.folder.path / "shards")
+    table = rl.enter_contest(run, pairs, scores.heads.iloc[0].split(), run.means)
+    assert len(snapshot(run.folder.path / "shards").items() - before.items()) == 1
+    assert list(table["mean"][table.entrant]) == pytest.approx(list(scores["mean"]), abs=0.01, nan_ok=True)
+    assert sorted(set(table.place)) == [1, 2, 3, 4, 5, 6]
+    with pytest.raises(rl.InputError, match="parts is empty"):
+        rl.enter_contest(run, pairs, [])
+
+
+def test_the_heads_come_from_the_ablation_studys_shards(smoke_run):
+    shards = smoke_run[0] / "shards"
+    assert len(snapshot(shards / "head_effects")) == 1
+    assert len(snapshot(shards / "remedy_attempts")) == 2  # the contest's, and 05_why_neurons's entrant
 
 
 def test_settings_write_together_what_each_writes_alone(centred):
-    pairs = effects.testable_pairs(rl.build_pairs(rl.generate(centred, PROMPTS, max_new_tokens=60)), 20, 2048)
-    cases = pd.concat([loop_cases(pairs.head(1)), copy_probes(centred.vocabulary, 1, 0)], ignore_index=True)
-    settings = [("none", 0), *contestants(USUAL[:-1])[::2]]
-    for setting, table in zip(settings, attempts_together(centred, cases, settings, 20, seed=1), strict=True):
-        pd.testing.assert_frame_equal(table.drop(columns="loss"), attempt(centred, cases, setting, 20, seed=1))
-
-
-def test_pieces_change_no_text_and_a_new_remedy_leaves_the_others_shards(held, tmp_path, monkeypatch):
-    def tried(out, remedies):
-        run = rl.open_run({"profile": "smoke", "out": out, "remedies": remedies})
-        return run.remedies.attempts(held[1], None)
-
-    whole = tried(tmp_path / "whole", "top_k=20, cut_off")
-    stored = snapshot(tmp_path / "whole" / "shards")
-    monkeypatch.setattr(stages, "_CASES_PER_PIECE", 9)
-    pd.testing.assert_frame_equal(tried(tmp_path / "pieces", "top_k=20, cut_off"), whole, atol=1e-3)
-    assert len(snapshot(tmp_path / "pieces" / "shards" / "remedy")) == 6
-    tried(tmp_path / "whole", "top_k=20, cut_off, dry=1")  # as the first release stored them
-    assert len(snapshot(tmp_path / "whole" / "shards").items() - stored.items()) == 1
+    ids = centred.vocabulary.prompt_ids(PROMPTS[3:4], 0)
+    cases = pd.DataFrame({"start": "prompt", "context_ids": ids, "prompt_length": len(ids[0]), "target_ids": None})
+    strengths = {"top_p": 0.8, "temperature": 0.8, "repetition_penalty": 1.3, "frequency_penalty": 2, "dry": 0.8}
+    table = contest.attempt(centred, cases, [Setting(*setting) for setting in strengths.items()], 12, seed=0)
+    for row in table.itertuples():
+        alone = rl.generate(centred, ids, max_new_tokens=12, remedy=f"{row.remedy}={row.strength}")
+        assert row.generated_ids == alone.generated_ids[0]
 
 
 def test_probes_can_be_copied_and_a_presence_penalty_harms_only_the_models_own_text(gpt2):
-    probes = copy_probes(gpt2.vocabulary, 16, seed=0).eval("own_text = prompt_length == 0")
-    assert set(probes.groupby(["held_out", "start", "own_text"]).size()) == {2}
+    probes = contest.contest_cases(_pairs(([8], [1, 2] * 20)), gpt2.vocabulary, seed=0).dropna()
+    assert len(probes.groupby(["held_out", "start", probes.prompt_length == 0])) == len(probes) == 8
+    table = contest.attempt(gpt2, probes, [Setting("none"), Setting("presence_penalty", 100)], 20, seed=0)
+    copied = (table.generated_ids == table.target_ids).groupby([table.remedy, table.prompt_length == 0]).mean()
+    assert copied["none", True] >= 0.5
+    assert copied["presence_penalty", True] == 0 < copied["presence_penalty", False]
 
-    def copied(remedy, strength):
-        table = attempt(gpt2, probes, chooser(remedy, strength), 20, seed=0)
-        return table.generated_ids.map(tuple) == table.target_ids.map(tuple)
 
-    untouched, penalised = copied("none", 0), copied("presence_penalty", 100)
-    assert untouched[probes.own_text].mean() >= 0.5
-    assert not penalised[probes.own_text].any()
-    assert penalised[~probes.own_text].any()
+def test_a_loop_counts_wherever_it_lies_and_a_late_exit_is_no_escape():
+    texts = pd.DataFrame({"generated_ids": [[1, 2, 3] * 52 + [9], [1, 2, 3] * 7 + [9], [1, 2, 3] * 6 + [9]]})
+    assert list(judged_by_tokens(texts).stopped) == [False, False, True]
+    assert list(judged_by_tokens(texts, given=18).stopped) == [False, False, True]
+    assert list(judged_by_tokens(texts, given=21).stopped) == [False, True, True]
+
+
+def _pairs(*rows):
+    return rl.testable_pairs(rl.build_pairs(loops_table(*rows)), 40, 2048)
 
 
 def test_the_contest_keeps_the_ablations_split_and_only_loops_that_show_in_time():
     lead_ins = [0, 25, 0, 0, 0, 0, 0]
-    loops = loops_table(*(([9], [*range(100, 100 + onset), *[n, 50, 51] * 30]) for n, onset in enumerate(lead_ins)))
-    sample = contest_pairs(effects.testable_pairs(rl.build_pairs(loops), 40, 2048), 40, 2048, count=4)
+    pairs = _pairs(*(([9], [*range(100, 100 + onset), *[n, 50, 51] * 30]) for n, onset in enumerate(lead_ins)))
+    sample = contest.contest_pairs(pairs, 40, 2048, count=4)
     assert list(zip(sample.pair, sample.held_out, strict=True)) == [(0, False), (2, False), (3, True), (5, True)]
 
 
@@ -102,7 +122,7 @@ def test_loops_and_noise_do_not_cancel_in_the_loss_distance_and_silence_is_charg
         for case, loss in enumerate([1.0, 5.0, float("nan")])
     ]
     attempts = pd.DataFrame(rows).assign(remedy="dry", strength=1, heads="", held_out=True)
-    scores = contest.scores(attempts, pd.DataFrame({"case": [0, 1, 2], "loss": 3.0})).set_index("measure")
+    scores = standings.scores(attempts, pd.DataFrame({"case": [0, 1, 2], "loss": 3.0})).set_index("measure")
     assert list(scores.loc[["loss", "loss_distance"], ["n", "mean"]].stack()) == pytest.approx([2, 3, 3, 7 / 3])
 
 
@@ -120,17 +140,16 @@ def test_strengths_are_chosen_on_one_half_and_beaten_on_the_other():
         {"remedy": remedy, "strength": strength, "heads": "", "held_out": bool(half), "measure": name, "mean": value}
         for (remedy, strength), both in halves.items()
         for half, values in enumerate(both)
-        for name, value in zip(contest.CRITERIA, values, strict=True)
+        for name, value in zip(standings.CRITERIA, values, strict=True)
     )
     human = pd.DataFrame({"held_out": [False, True], "measure": "loss", "mean": [4.0, 99]})
-    table = contest.standings(scores, human).set_index(["remedy", "strength"])
+    table = standings.standings(scores, human).set_index(["remedy", "strength"])
     assert list(table.shortfall[:2]) == pytest.approx([0, 0.1 + 0.1 + 1 / 4 + 0.2])
     assert set(table.index[~table.chosen]) == {("dry", 2)}
     assert set(table.index[table.unbeaten]) == {("dry", 1), ("min_p", 0.1), ("top_p", 0.5)}
 
 
-def test_the_model_wrote_naturals_copies_and_was_given_icls():
-    pairs = effects.testable_pairs(rl.build_pairs(loops_table(([8, 9], [7, *[1, 2] * 20]))), 40, 2048)
-    cases = loop_cases(pairs)
+def test_the_model_wrote_naturals_copies_and_was_given_icls(pythia):
+    cases = contest.contest_cases(_pairs(([8, 9], [7, *[1, 2] * 20])), pythia.vocabulary, seed=0).head(3)
     assert list(cases.context_ids) == [[8, 9], [8, 9, 7, 1, 2, 1, 2], [1, 2, 1, 2]]
     assert list(cases.prompt_length) == [2, 2, 4]

@@ -1,17 +1,16 @@
 """Judging remedies on requests, and the tasks in which repetition is wanted."""
 
+import shutil
 from dataclasses import replace
 
 import pandas as pd
 import pytest
-from helpers import PYTHIA, ROOT, numbers
+from helpers import PYTHIA, snapshot
 
 import replication_lib as rl
 from replication_lib.cli import main
-from replication_lib.studies.remedies.findings import guard_sentence
-from replication_lib.studies.remedies.measures import scores as contest_scores
-from replication_lib.tools.cure import written as module
-from replication_lib.tools.cure.judging import judged, scores
+from replication_lib.methods.remedies import judge
+from replication_lib.tools.cure.cure import compared, harms
 from replication_lib.tools.cure.tasks import Task, wanted_tasks
 
 REQUESTS = ["<script>x</script> The committee met on Tuesday to discuss the", "import os"]
@@ -34,33 +33,36 @@ def test_each_task_takes_its_solution_and_no_copy_more_or_fewer():
         assert not task.passes(task.opening)
 
 
-def test_the_counts_and_the_order_of_made_up_answers():
+def test_the_counts_and_the_order_of_made_up_answers(pythia):
     written = {
         "none": [LOOP, LOOP, "Paris is the capital.", "Rome is the capital."],
         "dry": ["It is a fine day for a stroll.", "It", "Paris is the capitol.", LOOP],
         "guard": ["It is a fine day for a walk.", LOOP, "Paris is the capital.", "Rome is the capital."],
     }
     rows = [
-        {"remedy": remedy, "case": case, "text": text, "generated_ids": text.split()}
+        {"remedy": remedy, "case": case, "prompt_ids": [187], "generated_ids": pythia.vocabulary.encode(text)}
         for remedy, texts in written.items()
         for case, text in enumerate(texts)
     ]
-    answers = pd.DataFrame(rows).assign(strength=0, prompt="", ended=True, discarded=0, gave_up=False)
+    answers = pd.DataFrame(rows).assign(strength=0, ended=True, discarded=0, gave_up=False)
+    answers = judge.judged_by_detector(answers, pythia.vocabulary)
     passed = {"remedy": ["none"] * 3 + ["dry", "dry", "guard", "guard"], "passed": [1, 1, 0, 1, 0, 1, 1]}
-    table = scores(judged(answers), pd.DataFrame(passed).assign(strength=0)).set_index("remedy")
-    assert table.harm.to_dict() == {"guard": 0.5, "none": 1, "dry": 1 + 1 + 0.5}
-    assert list(table.index) == ["guard", "none", "dry"]
-    counts = ["loops_fixed", "new_loops", "good_changed", "cut_short", "tasks", "tasks_passed", "tokens_saved"]
-    assert list(table.loc["dry", counts]) == [1, 1, 2, 1, 2, 1, 47 + 40 - 44]
-    given_up = scores(judged(answers.assign(gave_up=answers.index == 8)), pd.DataFrame(passed).assign(strength=0))
+    tasks = pd.DataFrame(passed).assign(strength=0)
+    table = harms(compared(answers), tasks).set_index("remedy")
+    assert list(table.harm.items()) == [("guard", 0.5), ("none", 1), ("dry", 1 + 1 + 0.5)]
+    counts = ["loops_fixed", "new_loops", "good_changed", "cut_short", "tasks", "tasks_passed"]
+    assert list(table.loc["dry", counts]) == [1, 1, 2, 1, 2, 1]
+    assert table.tokens_saved["guard"] == len(pythia.vocabulary.encode(LOOP)) - 9
+    given_up = harms(compared(answers.assign(gave_up=answers.index == 8)), tasks)
     assert given_up.set_index("remedy").loc["guard", ["loops_fixed", "cut_short", "harm"]].tolist() == [0, 1, 1]
 
 
 def test_the_answers_are_generates_and_the_guard_is_recommended(pythia, found):
     result, _ = found
     assert (result.recommended, result.scores.loops[0], result.scores.good[0]) == ("guard", 1, 1)
-    direct = rl.generate(pythia, REQUESTS, max_new_tokens=48, remedy=result.recommended)
-    assert list(result.answers.query("remedy == 'guard'").generated_ids) == list(direct.generated_ids)
+    for remedy in OPTIONS["remedies"]:
+        ours = result.answers[result.answers.remedy == remedy.partition("=")[0]]
+        assert list(ours.text) == list(rl.generate(pythia, REQUESTS, max_new_tokens=48, remedy=remedy).text)
 
 
 def test_a_remedy_meets_only_the_tasks_that_the_model_passes_unaided(pythia, monkeypatch):
@@ -79,10 +81,17 @@ def test_a_remedy_meets_only_the_tasks_that_the_model_passes_unaided(pythia, mon
     assert result.recommended == "none" and result._repr_html_().count("data-case=") == 1
 
 
-def test_it_resumes_without_decoding(pythia, found, monkeypatch):
-    monkeypatch.setattr(module, "finish_under", None)
-    again = rl.cure(pythia, REQUESTS, **OPTIONS, checkpoints=found[1])
+def test_it_resumes_and_writes_again_only_what_is_missing_or_damaged(pythia, found, tmp_path):
+    folder = shutil.copytree(found[1], tmp_path / "copy")
+    missing, damaged, whole = sorted(snapshot(folder))
+    missing.unlink()
+    damaged.write_bytes(damaged.read_bytes()[:100])
+    before = snapshot(folder)
+    again = rl.cure(pythia, REQUESTS, **OPTIONS, checkpoints=folder)
     pd.testing.assert_frame_equal(again.answers, found[0].answers)
+    assert [path for path, stamp in snapshot(folder).items() if before.get(path) == stamp] == [whole]
+    shorter = rl.cure(pythia, REQUESTS, **OPTIONS | {"max_new_tokens": 2}, checkpoints=folder)
+    assert shorter.answers.generated_ids.map(len).max() == 2
 
 
 def test_the_page_shows_each_change_as_text_and_replaces_no_other_file(found, tmp_path):
@@ -97,6 +106,7 @@ def test_the_page_shows_each_change_as_text_and_replaces_no_other_file(found, tm
 
 def test_the_command_reads_a_spreadsheets_export_and_gives_the_same_page(pythia, found, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("replication_lib.models.loading.load_model", lambda *_, **__: pythia)
+    shutil.copytree(found[1], tmp_path / "checkpoints")
     rows = ["Requests of May;", "Id;Request", f"1;{REQUESTS[0]}", ";", "2; ", f"3;{REQUESTS[1]}"]
     (tmp_path / "mine.csv").write_text("\r\n".join(rows), "utf-8-sig")
     flags = f"--model {PYTHIA} --column request --remedies no_repeat_ngram=2,guard --max-new-tokens 48 --tasks 0"
@@ -115,22 +125,6 @@ def test_the_command_refuses_bad_input_before_it_loads_a_model(flags, message, t
     assert message in capsys.readouterr().err
 
 
-def test_the_published_tables_follow_from_the_stored_answers_and_labels(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "scripts")
-    from cure_page import PAGE, cure_page
-
-    assert PAGE.read_text(encoding="utf-8") == cure_page()
-
-
-def test_the_reports_sentence_counts_a_loop_that_either_rule_finds(pythia):
-    texts = [" a b" * 12, "".join(f"{number}. Apple\n" for number in range(30)), "All is well."]
-    rows = [("guard", "prompt", pythia.vocabulary.encode(text), None) for text in texts]
-    rows += [("none", "name", [1], [1]), ("none", "code", [2], [2]), ("guard", "name", [1], [1])]
-    rows += [("guard", "code", [3], [2])]
-    table = pd.DataFrame(rows, columns=["remedy", "start", "generated_ids", "target_ids"])
-    assert numbers(guard_sentence(table, pythia.vocabulary)) == [1, 3, 100, 50]
-
-
 def test_diagnose_tries_the_guard_on_any_loop_and_quotes_the_evidence(pythia, found):
     text = "".join(f"{number}. Apple\n" for number in range(1, 20))
     result = rl.diagnose(pythia, "Some fruit:\n", text, evidence=found[0])
@@ -144,11 +138,3 @@ def test_diagnose_tries_the_guard_on_any_loop_and_quotes_the_evidence(pythia, fo
 def test_bad_input_is_refused_before_a_model_is_loaded(options):
     with pytest.raises(rl.InputError, match=r"(?i)" + next(iter(options)) + "|ablat"):
         rl.cure("no-such-model", **options)
-
-
-def test_in_the_contest_a_text_that_loops_and_then_ends_has_not_escaped():
-    rows = [{"case": case, "generated_ids": ids} for case, ids in enumerate([[1, 2, 3] * 52 + [9], [1, 2, 3]])]
-    attempts = pd.DataFrame(rows).assign(start="natural", loss=1.0, target_ids=None, ended=True)
-    attempts = attempts.assign(remedy="dry", strength=1, heads="", held_out=True)
-    table = contest_scores(attempts, pd.DataFrame({"case": [0, 1], "loss": 3.0})).set_index("measure")
-    assert table["mean"]["escaped_natural"] == 0.5

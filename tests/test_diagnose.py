@@ -1,20 +1,15 @@
-import random
 from dataclasses import replace
 
 import pytest
 import torch
-from helpers import PYTHIA
-from oracles import copy_confidence, decode_one_by_one, next_logits
+from helpers import PYTHIA, numbers
+from oracles import copy_confidence, decode_one_by_one, plain
 from part_oracles import ablated
 from planted import INDUCTION_HEAD, PREVIOUS_TOKEN_HEAD, save_induction_model
 
 import replication_lib as rl
 from replication_lib.decoding.remedy_choosers import chooser
 from replication_lib.decoding.sampling import row_keys
-from replication_lib.heads.names import Layout
-from replication_lib.tools.diagnose.heads import random_sets
-from replication_lib.tools.diagnose.inexact import loop_parts, probability_by_part
-from replication_lib.tools.diagnose.tokens import easiest_exit
 
 PROMPT = "The committee met on Tuesday to discuss the"
 TEXTS = ["The river rose in the night, and by morning the lower fields were under water."]
@@ -25,16 +20,21 @@ def found(pythia):
     return rl.diagnose(pythia, PROMPT, max_new_tokens=100, texts=TEXTS)
 
 
+@torch.no_grad()
+def chances(context, written):
+    """The plain model's distribution before each written token."""
+    return plain(PYTHIA)(torch.tensor([context + written[:-1]])).logits[0, len(context) - 1 :].softmax(-1)
+
+
 def test_the_loop_the_tokens_and_the_confidence_are_the_plain_models(pythia, found):
     row = rl.generate(pythia, [PROMPT], max_new_tokens=100).iloc[0]
     assert (found.loop.onset, found.loop.period) == (row.onset, row.period)
     assert found.prompt + found.continuation == pythia.vocabulary.decode(row.prompt_ids + row.generated_ids)
-    margins = []
-    for step, token in enumerate(found.tokens.itertuples()):
-        top = next_logits(PYTHIA, row.prompt_ids + row.generated_ids[:step]).softmax(-1).topk(2)
-        assert [token.probability, token.rival_probability] == pytest.approx(top.values.tolist(), abs=5e-3)
-        margins.append(float(top.values[0] - top.values[1]))
-    assert margins[easiest_exit(found.tokens).name] == pytest.approx(min(margins[row.onset + row.period :]), abs=5e-3)
+    first, second = chances(row.prompt_ids, row.generated_ids).topk(2).values.T
+    assert list(found.tokens.probability) == pytest.approx(first.tolist(), abs=5e-3)
+    assert list(found.tokens.rival_probability) == pytest.approx(second.tolist(), abs=5e-3)
+    margins = (first - second).tolist()
+    assert margins[found.easiest_exit.name] == pytest.approx(min(margins[row.onset + row.period :]), abs=5e-3)
     unit = row.generated_ids[row.onset : row.onset + row.period]
     confidence = found.confidence.set_index(["condition", "copies_in_context"]).probability
     lead = row.prompt_ids + row.generated_ids[: row.onset]
@@ -65,8 +65,7 @@ def test_the_remedy_shown_is_the_mildest_that_broke_it_and_decodes_the_slow_way(
 
     assert decode_one_by_one(PYTHIA, inside, 60, after_the_copies, row_keys([inside], 0)[0]) == best.generated_ids
     chosen = best.generated_ids + [0] * int(best.ended)
-    first = [int(next_logits(PYTHIA, inside + chosen[:step]).argmax()) for step in range(len(chosen))]
-    assert best.overruled == pytest.approx(torch.tensor(first).ne(torch.tensor(chosen)).float().mean())
+    assert best.overruled == pytest.approx(chances(inside, chosen).argmax(-1).ne(torch.tensor(chosen)).float().mean())
 
 
 def test_a_planted_circuit_is_named_and_other_heads_do_not_break_its_loop(tmp_path):
@@ -78,15 +77,17 @@ def test_a_planted_circuit_is_named_and_other_heads_do_not_break_its_loop(tmp_pa
     assert (targets[PREVIOUS_TOKEN_HEAD], targets[INDUCTION_HEAD]) == ("previous", "after_last")
     assert f"{INDUCTION_HEAD} copies" in " ".join(repr(found).split())
     assert found.removals.left[0]
-    assert not found.removals.left[found.removals.random].any()
+    controls = found.removals[found.removals.random]
+    assert len(controls) and not controls.left.any() and found.removals.heads.is_unique
     assert not model.hooked
 
 
 def test_a_given_continuation_is_read_as_written_even_if_it_leaves_its_loop(pythia):
     text = " plan." + " 猫 <b>is</b> here." * 4 + " But then\x1b[2J it left."
-    found = rl.diagnose(pythia, PROMPT, text, texts=TEXTS)
+    found = rl.diagnose(replace(pythia, ablation_problem="Not here."), PROMPT, text)
     assert found.continuation == text
     assert "".join(found.tokens.token[found.tokens["copy"] == 2]) == ". 猫 <b>is</b> here"
+    assert found.tokens["copy"].iloc[-1] == 0
     assert "leaves the loop after token" in " ".join(str(found).split())
     assert "\x1b" not in str(found)
     assert "<b>is" not in found._repr_html_()
@@ -102,7 +103,7 @@ def test_no_loop_is_said_plainly(pythia, continuation):
 
 def test_a_single_token_loop_in_a_model_whose_heads_are_refused(save_tiny_model):
     model = rl.load_model(save_tiny_model("olmo2", max_position_embeddings=30))
-    assert len(rl.diagnose(model, [1, 2], [7] * 40).heads) == 8
+    assert len(rl.diagnose(model, [1, 2], [7] * 40, texts=TEXTS).heads) == 8
     found = rl.diagnose(replace(model, ablation_problem="They cannot be analysed."), [1, 2], [7] * 40)
     assert (found.loop, found.unread_tokens) == ((0, 1, 28), 12)
     assert "cannot be analysed" in found._repr_html_()
@@ -129,20 +130,8 @@ def test_a_counting_list_is_a_loop_that_is_marked_and_has_no_measure_of_exact_co
     assert (found.kind, found.loop) == ("counting", None)
     assert found.confidence.empty and found.heads.empty and found.remedies.empty
     assert "No loop" not in str(found) and "counting" in str(found) and "⟦" in str(found)
-    loop, parts = found.text_loop, loop_parts(found.tokens, found.text_loop)
-    marked = ["".join(found.tokens.token[parts == part]) for part in (1, 2)]
-    assert marked == [text[loop.onset : loop.first_copy_end], text[loop.first_copy_end : loop.end]]
-    assert marked[0].strip() == "6. Apple" and marked[1].strip().endswith("30. Apple")
-
-    means, ids = probability_by_part(found.tokens, loop), list(found.tokens.token_id)
-    start, stop = means.tokens[0], means.tokens[:2].sum()
-    plain = copy_confidence(PYTHIA, pythia.vocabulary.encode(prompt) + ids[:start], ids[start:stop])[0]
-    assert means.probability[1] == pytest.approx(plain, abs=5e-3)
-    assert means.tokens[1:].sum() == (parts > 0).sum()
-
-
-def test_a_random_set_counts_once_whatever_its_order_and_is_never_the_chosen_one():
-    for seed in range(10):
-        assert random_sets(["L0H3", "L0H0"], Layout(1, 4), random.Random(seed)) == [["L0H1", "L0H2"]]
-    assert random_sets(["L0H1", "L0H0"], Layout(1, 2), random.Random(0)) == []
-    assert len(random_sets(["L0H1", "L0H0"], Layout(1, 64), random.Random(0))) == 3
+    shown = " ".join(str(found).split())
+    assert "⟦6. Apple" in shown and "30. Apple↵⟧" in shown
+    before, copy = (pythia.vocabulary.encode(part) for part in (opening, "6. Apple\n"))
+    mean = copy_confidence(PYTHIA, pythia.vocabulary.encode(prompt) + before, copy)[0]
+    assert numbers(shown.partition("the first copy")[2])[:2] == pytest.approx([len(copy), mean], abs=5e-3)

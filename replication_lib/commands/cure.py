@@ -31,8 +31,7 @@ def carry_out(options: Namespace) -> int:
     from ..text.corpus import load_corpus
     from ..text.files import typed_path
     from ..tools.cure.cure import checked_settings, cure
-    from ..tools.cure.page import recommendation
-    from ..tools.cure.result import checked_page
+    from ..tools.cure.result import checked_page, recommendation
 
     out, remedies = typed_path(options.out), options.remedies and options.remedies.replace(";", ",").split(",")
     sizes = {"max_new_tokens": options.max_new_tokens, "tasks": options.tasks, "seed": options.seed}

@@ -1,32 +1,36 @@
-"""Answer every request plainly and under each remedy."""
+"""Answer every request plainly and under each remedy, and count the harm that each does."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from importlib.metadata import version
 from numbers import Integral
 from pathlib import Path
 
 import pandas as pd
 
-from ...decoding.decoder import Row
-from ...decoding.engines import Setup
-from ...decoding.remedies import GUARD, MODEL_DEFAULTS, UNTOUCHED, contestants, one_setting
+from ...decoding import guard
+from ...decoding.remedies import GUARD, MODEL_DEFAULTS, UNTOUCHED, contestants, one_setting, setting_name
 from ...decoding.remedy_choosers import chooser, model_defaults
 from ...decoding.sampling import row_keys
 from ...errors import InputError, require_count, require_seed
+from ...methods.remedies.engines import Setup
+from ...methods.remedies.judge import Case, Setting, judged_by_detector, try_settings
 from ...models.chat import is_conversation
 from ...models.inputs import listed
 from ...models.loading import load_model
 from ...models.model import Model, require_model
 from ...models.products import narrow_passes
 from ...models.vocabulary import Prompt, Vocabulary
-from .judging import judged, scores
+from ...progress import portion, progress
+from ...store import Store
 from .requests import REQUESTS
 from .result import Cure
 from .tasks import MOST_TASKS, Task, wanted_tasks
-from .written import Answers
 
 # The four remedies that did least harm in benchmarks/guard_designs.py, each at its best strength there.
 RIVALS = ("dry=0.05", "no_repeat_ngram=20", "min_p=0.05", "repetition_penalty=1.1")
 _SPARE_TOKENS = 24  # a task may take this many more than its solution, enough to show one copy too many
+_CASES_BETWEEN_SAVES = 64
+_SHORT = 0.5  # an answer that ends with less than this share of the plain one's text, before any loop, was cut short
 
 
 def cure(
@@ -46,61 +50,41 @@ def cure(
     """
     settings = checked_settings(remedies, max_new_tokens, tasks, seed)
     offered = REQUESTS if requests is None else listed(requests, "requests")
-    kept = {number: one for number, one in enumerate(offered, start=1) if not isinstance(one, str) or one.strip()}
-    numbers, given = list(kept), list(kept.values())
+    given = {number: one for number, one in enumerate(offered, start=1) if not isinstance(one, str) or one.strip()}
     if not given:
         raise InputError("requests is empty. Leave it out to use the built-in ones.")
     model = load_model(model, chat=True) if isinstance(model, str | Path) else model
     require_model(model)
     if remedies is None and model_defaults(model):
-        settings.append((MODEL_DEFAULTS, 0.0))
-    if (MODEL_DEFAULTS, 0.0) in settings:
+        settings.append(Setting(MODEL_DEFAULTS))
+    if Setting(MODEL_DEFAULTS) in settings:
         chooser(MODEL_DEFAULTS, 0, model)  # refused now, if at all
     if checkpoints is not None and model.hooked:
         raise InputError("The model has a hook on it, which no checkpoint can tell. Leave out checkpoints.")
-    vocabulary, chosen = model.vocabulary, wanted_tasks(tasks, seed)
+
+    vocabulary = model.vocabulary
     # With a stand-in for each empty row, so that an error gives a request's own number.
-    numbered = vocabulary.prompt_ids([kept.get(number, "?") for number in range(1, numbers[-1] + 1)], max_new_tokens)
-    prompts = [numbered[number - 1] for number in numbers]
-    keys = row_keys(prompts, seed)
-    cases = [Row(ids, len(ids), key, max_new_tokens) for ids, key in zip(prompts, keys, strict=True)]
-    begun = {len(given) + number: row for number, task in enumerate(chosen) if (row := _begun(vocabulary, task, seed))}
-    starts, plain, tables = dict(enumerate(cases)) | begun, dict[int, Row](), []
-    store = Answers(model, checkpoints)
-    with narrow_passes(model.bridge):
-        for setting in settings:
-            table = store.under(setting, starts, plain)
-            answers = zip(table.case, table.text, strict=True)
-            table["passed"] = [case in begun and chosen[case - len(given)].passes(text) for case, text in answers]
-            tables.append(table)
-            if not plain:
-                for row in table.itertuples():
-                    ids = row.prompt_ids
-                    plain[row.case] = Row(ids + row.generated_ids, len(ids), starts[row.case].key, 0, ended=row.ended)
-                starts = {case: starts[case] for case in table.case[table.passed | (table.case < len(given))]}
-    whole = pd.concat(tables, ignore_index=True)
-    asked = [_as_asked(vocabulary, request, ids) for request, ids in zip(given, prompts, strict=True)]
-    whole["request"] = whole.case.map(dict(enumerate([*asked, *(task.request for task in chosen)])))
-    answered = judged(whole[whole.case < len(given)].drop(columns="passed").reset_index(drop=True))
-    tried = whole[whole.case >= len(given)].reset_index(drop=True)
-    tried["kind"] = [chosen[case - len(given)].kind for case in tried.case]
-    answered["number"] = [numbers[case] for case in answered.case]
-    return Cure(
-        model.name,
-        model.revision,
-        Setup.of(model),
-        max_new_tokens,
-        answered,
-        tried,
-        scores(answered, tried),
-        requests is None,
-    )
+    numbered = vocabulary.prompt_ids([given.get(number, "?") for number in range(1, max(given) + 1)], max_new_tokens)
+    prompts = [numbered[number - 1] for number in given]
+    cases = [
+        Case(ids, len(ids), max_new_tokens, key) for ids, key in zip(prompts, row_keys(prompts, seed), strict=True)
+    ]
+    chosen = dict(enumerate(wanted_tasks(tasks, seed), start=len(cases)))
+    begun = {number: case for number, task in chosen.items() if (case := _begun(vocabulary, task, seed))}
+    whole = _answered(model, dict(enumerate(cases)) | begun, chosen, settings, Store(checkpoints))
+
+    asked = [_as_asked(vocabulary, request, ids) for request, ids in zip(given.values(), prompts, strict=True)]
+    whole["request"] = whole.case.map(dict(enumerate([*asked, *(task.request for task in chosen.values())])))
+    answers = compared(whole[whole.case < len(cases)].drop(columns="passed").reset_index(drop=True))
+    answers["number"] = answers.case.map(dict(enumerate(given)))
+    tried = whole[whole.case >= len(cases)].reset_index(drop=True)
+    tried["kind"] = [chosen[case].kind for case in tried.case]
+    scores = harms(answers, tried)
+    return Cure(model.name, model.revision, Setup.of(model), max_new_tokens, answers, tried, scores, requests is None)
 
 
-def checked_settings(
-    remedies: Iterable[str] | None, max_new_tokens: int, tasks: int, seed: int
-) -> list[tuple[str, float]]:
-    """Check all that needs no model, and return the settings to try, no remedy first."""
+def checked_settings(remedies: Iterable[str] | None, max_new_tokens: int, tasks: int, seed: int) -> list[Setting]:
+    """Check all that needs no model, and return the settings to try."""
     require_count("max_new_tokens", max_new_tokens)
     require_seed(seed)
     if isinstance(tasks, bool) or not isinstance(tasks, Integral) or not 0 <= tasks <= MOST_TASKS:
@@ -112,17 +96,101 @@ def checked_settings(
     settings = contestants(entries)
     if "ablation" in dict(settings):
         one_setting("ablation")  # which says why not
-    return [(UNTOUCHED, 0.0), *settings]
+    return [Setting(*setting) for setting in settings]
 
 
-def _begun(vocabulary: Vocabulary, task: Task, seed: int) -> Row | None:
+def compared(answers: pd.DataFrame) -> pd.DataFrame:
+    """Compare each judged answer with the plain answer to the same `case`."""
+    plain = answers[answers.remedy == UNTOUCHED].set_index("case").loc[answers.case].set_axis(answers.index)
+    return answers.assign(
+        looped=plain.loop != "",
+        changed=answers.generated_ids.map(tuple) != plain.generated_ids.map(tuple),
+        cut_short=answers.gave_up | (answers.ended & (answers.text.str.len() < _SHORT * plain.before_loop)),
+        tokens_saved=plain.generated_ids.map(len) - answers.generated_ids.map(len),
+    )
+
+
+def harms(answers: pd.DataFrame, tasks: pd.DataFrame) -> pd.DataFrame:
+    """Return a row of counts for each setting, the least `harm` first.
+
+    Harm adds three shares: loops left, started or cut short; good answers changed; and tasks broken.
+    """
+    rows, solvable = [], int(tasks.passed[tasks.remedy == UNTOUCHED].sum())
+    for (remedy, strength), group in answers.groupby(["remedy", "strength"], sort=False):
+        loops, good = group[group.looped], group[~group.looped]
+        passed = int(tasks.passed[(tasks.remedy == remedy) & (tasks.strength == strength)].sum())
+        failed = (group.loop != "") | (group.looped & group.cut_short)
+        shares = [(failed.sum(), len(loops)), (good.changed.sum(), len(good)), (solvable - passed, solvable)]
+        rows.append(
+            {
+                "remedy": remedy,
+                "strength": strength,
+                "setting": setting_name(remedy, strength),
+                "loops": len(loops),
+                "loops_fixed": ((loops.loop == "") & ~loops.cut_short).sum(),
+                "new_loops": (good.loop != "").sum(),
+                "good": len(good),
+                "good_changed": good.changed.sum(),
+                "cut_short": group.cut_short.sum(),
+                "tasks": solvable,
+                "tasks_passed": passed,
+                "tokens_saved": group.tokens_saved.sum(),
+                "tokens_discarded": group.discarded.sum(),
+                "harm": sum(count / max(1, total) for count, total in shares),
+            }
+        )
+    # Of equals the earlier wins, and no remedy comes first.
+    return pd.DataFrame(rows).sort_values("harm", kind="stable", ignore_index=True)
+
+
+def _answered(
+    model: Model, cases: Mapping[int, Case], tasks: Mapping[int, Task], settings: Sequence[Setting], store: Store
+) -> pd.DataFrame:
+    """Answer plainly first: that tells which tasks count, and a guard starts from the plain answer."""
+
+    def judged(label: str, cases: Mapping[int, Case], settings: Sequence[Setting]) -> pd.DataFrame:
+        with progress(label, len(cases)):
+            table = judged_by_detector(_written(model, cases, settings, store), model.vocabulary)
+        return table.assign(
+            passed=[row.case in tasks and tasks[row.case].passes(row.text) for row in table.itertuples()]
+        )
+
+    with narrow_passes(model.bridge):
+        plain = judged("Answering", cases, [Setting(UNTOUCHED)])
+        kept = plain[plain.passed | ~plain.case.isin(tasks)].itertuples()
+        again = {row.case: cases[row.case]._replace(plain=(row.generated_ids, row.ended)) for row in kept}
+        return pd.concat([plain, judged("Trying remedies", again, settings)], ignore_index=True)
+
+
+def _written(model: Model, cases: Mapping[int, Case], settings: Sequence[Setting], store: Store) -> pd.DataFrame:
+    """Keep a file for each setting and batch of cases, and try together the settings that have none yet."""
+    identity = [model.revision, str(model.dtype), model.device.type, sorted(model.end_ids), model_defaults(model)]
+    identity += map(version, ("repetition-lab", "torch", "transformers"))
+    # Every row of a batch pays for attention over its longest.
+    order = sorted(cases, key=lambda number: len(cases[number].context_ids) + cases[number].new_tokens)
+    tables = []
+    for first in range(0, len(order), _CASES_BETWEEN_SAVES):
+        numbers = order[first : first + _CASES_BETWEEN_SAVES]
+        batch = [cases[number] for number in numbers]
+        keys = {one: [identity, batch, one, one.remedy == GUARD and guard.DESIGN] for one in settings}
+        found = {setting: store.read("answers", key) for setting, key in keys.items()}
+        missing = [setting for setting in settings if found[setting] is None]
+        with portion(len(batch)):
+            for setting, table in try_settings(model, batch, missing).groupby(["remedy", "strength"]):
+                found[Setting(*setting)] = table = table.drop(columns=["heads", "loss", "overruled"])
+                store.write("answers", keys[Setting(*setting)], table)
+        tables += [table.assign(case=numbers, place=place) for place, table in enumerate(found.values())]
+    return pd.concat(tables).sort_values(["place", "case"], ignore_index=True).drop(columns="place")
+
+
+def _begun(vocabulary: Vocabulary, task: Task, seed: int) -> Case | None:
     """Return a task with its answer begun, unless it does not fit the model's context."""
     prompt = vocabulary.rendered(task.request) if vocabulary.chat else f"{task.request}\n\nAnswer:\n"
     ids = ([] if vocabulary.chat else vocabulary.start_ids) + vocabulary.encode(prompt)
     opening = vocabulary.encode_after(ids, task.opening)
     remaining = len(vocabulary.encode(task.solution)) - len(opening) + _SPARE_TOKENS
     fits = len(ids) + len(opening) + remaining <= vocabulary.context_length
-    return Row(ids + opening, len(ids), row_keys([ids], seed)[0], remaining) if fits else None
+    return Case(ids + opening, len(ids), remaining, row_keys([ids], seed)[0]) if fits else None
 
 
 def _as_asked(vocabulary: Vocabulary, request: Prompt, ids: list[int]) -> str:

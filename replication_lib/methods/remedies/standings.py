@@ -2,12 +2,12 @@
 
 import pandas as pd
 
-from ...detect.stretches import sustained_loops
 from ...loops.repeats import repeated_ngram_share
 from ...stats import bounded_mean, independent_mean
 from .contest import STARTS
+from .judge import Setting, judged_by_tokens
 
-SETTING = ["remedy", "strength", "heads"]
+SETTING = list(Setting._fields)
 # What a setting is judged on, and whether more of it is better.
 CRITERIA = {"stopped": True, "repeated_4grams": False, "loss_distance": False, "copied": True}
 _STOPPED = {"prompt": "prevented", "natural": "escaped_natural", "icl": "escaped_icl"}
@@ -60,11 +60,9 @@ def _criteria(scores: pd.DataFrame) -> pd.DataFrame:
 def _by_case(attempts: pd.DataFrame, human_loss: pd.Series) -> dict[str, pd.Series]:
     """Return each measure's value for each pair, or for each probe."""
     is_loop = attempts.start.isin(STARTS)
-    texts, probes = attempts[is_loop].set_index("case"), attempts[~is_loop]
-    # Anywhere in the text: one that loops for a while and then ends was not stopped.
-    stopped = pd.Series([not sustained_loops(ids) for ids in texts.generated_ids], texts.index)
+    texts, probes = judged_by_tokens(attempts[is_loop]).set_index("case"), attempts[~is_loop]
     copied = pd.Series([p.generated_ids == p.target_ids for p in probes.itertuples()], probes.index, bool)
-    loss, repeated = texts.loss[texts.start == "prompt"], texts.generated_ids.map(repeated_ngram_share)
+    loss, stopped, repeated = texts.loss[texts.start == "prompt"], texts.stopped, texts.repeated_4grams
     return {
         **{name: stopped[texts.start == start] for start, name in _STOPPED.items()},
         "stopped": stopped.groupby("case").mean(),

@@ -2,12 +2,23 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from html import escape
 from typing import Any, NamedTuple
 
-from ..models.model import Model
-from .penalties import DRY_BASE, DRY_LEAST_MATCH
-from .remedies import GUARD, MODEL_DEFAULTS, NEUTRAL, REMEDIES, UNTOUCHED, transformers_arguments
-from .remedy_choosers import model_defaults
+from ...decoding.remedies import (
+    DRY_BASE,
+    DRY_LEAST_MATCH,
+    GUARD,
+    MODEL_DEFAULTS,
+    NEUTRAL,
+    REMEDIES,
+    UNTOUCHED,
+    transformers_arguments,
+)
+from ...decoding.remedy_choosers import model_defaults
+from ...models.model import Model
+from ...report.display import Block
+from ...report.marked_text import TEXT_STYLE
 
 _VLLM = {
     **{"temperature": 0.0, "top_p": 1.0, "top_k": -1, "min_p": 0.0},
@@ -98,6 +109,14 @@ def deployment(remedy: str, strength: float, max_new_tokens: int, setup: Setup |
     if llama:
         lines["llama.cpp"] = json.dumps({"n_predict": max_new_tokens} | llama)
     return lines
+
+
+def deployment_block(remedy: str, strength: float, max_new_tokens: int, setup: Setup | None = None) -> Block:
+    lines = deployment(remedy, strength, max_new_tokens, setup).items()
+    html = (
+        f'<b>{engine}</b><div style="{TEXT_STYLE};margin:.2em 0 1em">{escape(line)}</div>' for engine, line in lines
+    )
+    return Block("".join(html), "\n".join(f"{engine}: {line}" for engine, line in lines))
 
 
 def _guard_code(length: dict[str, Any], setup: Setup) -> str:

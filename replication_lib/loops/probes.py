@@ -4,9 +4,9 @@ import random
 
 import pandas as pd
 
-from ...errors import require_count
-from ...models.model import Model, require_model
-from ...models.vocabulary import Vocabulary
+from ..errors import require_count
+from ..models.model import Model, require_model
+from ..models.vocabulary import Vocabulary
 
 _SYLLABLES = ("bar", "cor", "del", "fen", "gal", "kith", "lor", "mun", "nev", "pol", "quin", "ras", "tov", "vex", "zan")
 _WORDS = ("batch", "cache", "count", "field", "index", "limit", "node", "offset", "queue", "row", "score", "width")

@@ -1,0 +1,1 @@
+"""Trying decoding settings, judging what they write, and deploying one."""
