@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from ..errors import InputError, require_count, unknown_name
-from .pairs import CONDITIONS, numbered, prefix, with_pair_numbers
+from .pairs import CONDITIONS, prefix, with_pair_numbers
 
 _COLUMNS = {
     "pair": "int64",
@@ -32,18 +32,17 @@ def contexts(
     for condition in wanted:
         if condition not in CONDITIONS:
             raise unknown_name("condition", condition, CONDITIONS)
-    rows = []
-    for number, pair in numbered(with_pair_numbers(pairs)):
+    pairs, rows = with_pair_numbers(pairs), []
+    for pair in pairs.itertuples():
         count = min(copies, pair.copies) if or_fewer else copies
         for condition in wanted:
             if 0 < count <= pair.copies and (before := prefix(pair, condition)) is not None:
                 ids = before + [int(token) for token in pair.unit_ids] * count
-                rows.append(
-                    (number, pair.unit, condition, pair.period, ids, [*range(len(before), len(ids), pair.period)])
-                )
+                starts = [*range(len(before), len(ids), pair.period)]
+                rows.append((pair.pair, pair.unit, condition, pair.period, ids, starts))
     table = pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
     if "held_out" in pairs:
-        table["held_out"] = table.pair.isin(with_pair_numbers(pairs).query("held_out").pair)
+        table["held_out"] = table.pair.isin(pairs.query("held_out").pair)
     table.attrs = pairs.attrs  # they name the ablated heads, if there were any
     return table
 

@@ -1,7 +1,7 @@
 """One unit in three contexts: the loop as it arose, its ICL twin, and a control."""
 
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -51,11 +51,6 @@ def with_pair_numbers(pairs: pd.DataFrame) -> pd.DataFrame:
     """Add the `pair` column. It is the index, which a filtered table keeps, so that results can still be joined."""
     indexed = pairs.index.is_unique and pd.api.types.is_integer_dtype(pairs.index)
     return pairs if "pair" in pairs else pairs.assign(pair=pairs.index if indexed else range(len(pairs)))
-
-
-def numbered(pairs: pd.DataFrame) -> Iterator[tuple[int, Any]]:
-    """Yield each pair with its number: its `pair` column, which a part of a larger table has, or else its row."""
-    return zip(pairs["pair"] if "pair" in pairs else range(len(pairs)), pairs.itertuples(), strict=True)
 
 
 def copies_in_context(condition: str, cycle: int) -> int:
