@@ -169,7 +169,7 @@ def plot_map(
         figure.add_trace(trace, **place)
         low, high = figure.get_subplot(**place).yaxis.domain
         bar = {"y": high, "yanchor": "top", "len": high - low, "thickness": 12, "ypad": 0, "tickformat": style}
-        bar["title"] = {"text": wrapped(label or _label(panel) or value, heights[0] // 7), "side": "right"}
+        bar["title"] = {"text": wrapped(label or _label(panel) or value, heights[0] // 7), "side": "right", "font": {"size": 13}}
         figure.update_layout({scale: {"colorbar": bar, **_colour_scale(cells.value[cells.panel == panel])}})
     figure.update_xaxes(type="category", showgrid=False).update_yaxes(type="category", showgrid=False)
     figure.update_xaxes(title=wrapped(x_label or x, _cell_width(cells)), row=len(heights))
@@ -341,7 +341,7 @@ def _series(look: Style, in_legend: bool) -> go.Scatter:
     return go.Scatter(
         name=wrapped(look.label, 70),
         legendgroup=look.label,
-        showlegend=in_legend,
+        showlegend=bool(in_legend),
         marker={"color": look.colour, "symbol": look.marker, "size": 7},
         line={"color": look.colour, "dash": look.dash},
     )

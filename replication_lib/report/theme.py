@@ -88,10 +88,12 @@ def finish(figure: go.Figure, title: str, caption: str, height: int) -> go.Figur
     top = 30 + 21 * line_count(title) + 16 * line_count(caption) + 17 * headings
     in_legend = [len(trace.name or "") for trace in figure.data if trace.showlegend]
     legend = 22 * ceil(len(in_legend) / max(1, 80 // (max(in_legend, default=0) + 7)))
+    axes = {"title": {"font": {"size": 13}, "standoff": 8}}
+    figure.update_xaxes(axes).update_yaxes(axes)
     return figure.update_layout(
         template="plotly_white",
-        height=top + height + 55 + legend,
-        margin={"t": top, "b": 55, "l": 10, "r": 20},
+        height=top + height + 45 + legend,
+        margin={"t": top, "b": 45, "l": 10, "r": 20},
         font={"size": 13, "family": "Arial, Helvetica, Liberation Sans, sans-serif"},
         title={
             "text": title,

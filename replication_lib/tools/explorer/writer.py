@@ -19,8 +19,7 @@ from ...report.display import Block
 from ...runs.fields import Probability, Whole, items, validated
 from ...runs.notebook import notebook_parameters
 from ..diagnose.diagnose import built_in_texts, diagnose, read_text
-from ..diagnose.result import marked_text
-from ..diagnose.result import Diagnosis
+from ..diagnose.result import Diagnosis, marked_text
 
 _LOADING = {"revision", "device", "trust_remote_code"}
 
