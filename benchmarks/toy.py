@@ -1,4 +1,4 @@
-"""Time token replacement at two sizes, and toy training against the same model with a full softmax."""
+"""Time token replacement at two sizes, and a toy's training."""
 
 import tempfile
 import tracemalloc
@@ -10,15 +10,15 @@ import torch
 from common import argument_parser, timed
 
 import replication_lib as rl
-from replication_lib.studies.synthetic.text_rows import TextRows
-from replication_lib.studies.toy.probes import make_probes
-from replication_lib.studies.toy.training import Recipe, Training
-from replication_lib.studies.toy.transformer import Shape
+from replication_lib.methods.synthetic.text_rows import TextRows, built_in_documents, cut_into_rows, draw_documents
+from replication_lib.methods.toy.probes import make_probes
+from replication_lib.methods.toy.training import Recipe, Training
+from replication_lib.methods.toy.transformer import Shape
 
 
 def time_replacement(text: TextRows, tokens: int) -> float:
     rows = np.resize(text.training, (tokens // text.training.shape[1], text.training.shape[1])).astype(np.int64)
-    replace = partial(rl.replace_tokens, rows, "uniform", "observed", text.tokenizer.get_vocab_size())
+    replace = partial(rl.replace_tokens, rows, "uniform", "observed", text.vocab_size)
     seconds = timed(replace)[1]
     tracemalloc.start()  # apart from the timing, which it would slow
     replace()
@@ -28,34 +28,27 @@ def time_replacement(text: TextRows, tokens: int) -> float:
     return seconds
 
 
-def time_training(text: TextRows, steps: int, full_softmax: bool) -> float:
-    size = text.tokenizer.get_vocab_size()
-    recipe = Recipe(Shape(2, 128, 4, 128, size), steps, 8, steps, 0, full_softmax)
+def time_training(text: TextRows, steps: int, device: torch.device) -> None:
+    recipe = Recipe(Shape(2, 128, 4, 128, text.vocab_size), steps, 8, 250, 0)
+    toy = Training(recipe, text.training, make_probes(text, 2, 0), device)
     with tempfile.TemporaryDirectory() as folder:
-        probes = make_probes(text.training, text.held_out, size, 2, 0)
-        training = Training(recipe, text.training, probes, Path(folder, "checkpoint"), torch.device("cpu"))
-        seconds = timed(lambda: training.finish(lambda steps: None))[1]
-    final = training.curve[training.curve.step == steps].groupby("measure").value.max()
-    print(
-        f"{'full' if full_softmax else 'sampled'} softmax: {seconds:.1f} s, final held-out loss {final.loss:.3f}, "
-        f"induction score {final.induction:.2f}",
-        flush=True,
-    )
-    return seconds
+        results, seconds = timed(lambda: toy.finish(Path(folder, "checkpoint")))
+    final = results[results.step == steps].groupby("measure").value.max()
+    print(f"{steps:,} steps: {seconds:.1f} s, held-out loss {final.loss:.3f}, induction score {final.induction:.2f}")
 
 
 def main() -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--steps", type=int, default=1500)
+    parser.add_argument("--characters", type=int, default=40_000_000)
     options, _ = parser.parse_known_args()
-    with tempfile.TemporaryDirectory() as folder:
-        text = rl.open_run({"model": options.model, "corpus": options.corpus, "out": folder}).synthetic.text
+    documents = built_in_documents() if options.corpus == "builtin" else rl.load_corpus(options.corpus)
+    text = TextRows.of(cut_into_rows(draw_documents(documents, options.characters, 0), 8192, 128))
     small, large = (time_replacement(text, tokens) for tokens in (1_000_000, 10_000_000))
-    print(f"ten times the tokens take {large / small:.1f}× the time\n\n{options.steps:,} steps on one core")
+    print(f"ten times the tokens take {large / small:.1f}× the time")
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    ours, theirs = (time_training(text, options.steps, full) for full in (False, True))
-    print(f"{theirs / ours:.1f}× the same model with a full softmax")
+    time_training(text, options.steps, torch.device(options.device))
 
 
 if __name__ == "__main__":

@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import stats
 
 import replication_lib as rl
-from replication_lib.studies.synthetic import measures as populations
-from replication_lib.studies.synthetic import structure
-from replication_lib.studies.synthetic.replacement import without_repeats
-from replication_lib.studies.synthetic.text_rows import cut_into_rows, draw_documents
+from replication_lib.methods.synthetic import structure
+from replication_lib.methods.synthetic.replacement import without_repeats
+from replication_lib.methods.synthetic.summary import summary
+from replication_lib.methods.synthetic.text_rows import TextRows, cut_into_rows, draw_documents
 
 ROWS = arrays(np.int64, st.tuples(st.integers(1, 3), st.integers(1, 14)), elements=st.integers(0, 3), fill=st.nothing())
 LENGTHS = st.integers(1, 4)
@@ -22,6 +22,7 @@ def repeats(row, n):
     return [(a, b) for b in starts for a in range(b) if list(row[a : a + n]) == list(row[b : b + n])]
 
 
+@settings(max_examples=100)
 @given(ROWS, LENGTHS)
 def test_the_mask_fraction_and_offsets_agree_with_brute_force(rows, n):
     mask, offsets = np.zeros(rows.shape, bool), np.zeros(rows.shape, int)
@@ -34,6 +35,7 @@ def test_the_mask_fraction_and_offsets_agree_with_brute_force(rows, n):
     assert rl.repetition_fraction(rows, n) == (offsets > 0).mean()
 
 
+@settings(max_examples=100)
 @given(ROWS, LENGTHS, GENERATORS, GENERATORS)
 def test_every_repeat_survives_and_a_kept_population_is_untouched(rows, n, sequence, non_sequence):
     before, mask = rows.copy(), rl.sequence_mask(rows, n)
@@ -108,6 +110,7 @@ def test_bad_input_is_named(rows, options, message):
         rl.replace_tokens(rows, **options)
 
 
+@settings(max_examples=100)
 @given(ROWS, LENGTHS)
 def test_the_control_has_no_repeat_and_spares_rows_that_had_none(rows, n):
     for old, new in zip(rows, without_repeats(rows, 500, 0, n), strict=True):
@@ -117,14 +120,22 @@ def test_the_control_has_no_repeat_and_spares_rows_that_had_none(rows, n):
 
 def test_the_summary_counts_chance_repeats_and_shifts():
     original, rows = np.array([[1, 2, 1, 2, 3, 4, 5, 6, 7]]), np.array([[1, 2, 1, 2, 3, 4, 5, 3, 4]])
-    summary = populations.summary(original, rows, 2)
     expected = {"chance_repeats": 1, "lost_repeats": 0, "offset_shift": 0.5, "per_row_shift": 1, "divergence": 1}
-    assert {name: summary[name] for name in expected} == pytest.approx(expected)
-    counts = populations.distributions(rows, 2).query("count > 0").groupby("statistic")
-    assert counts.x.agg(list)[["offset", "per_row", "per_column"]].tolist() == [[2, 3], [2], [3, 8]]
-    assert counts["count"].agg(list)[["sequence_tokens", "non_sequence_tokens"]].tolist() == [[2] * 4, [1]]
+    assert {name: summary(original, rows, 2)[name] for name in expected} == pytest.approx(expected)
 
 
+def test_the_notebooks_distributions_add_up_to_its_summaries(smoke_run):
+    run = rl.load_run(smoke_run[0])
+    totals = run.table("synthetic_summaries").set_index("condition")
+    for condition, rows in run.table("synthetic_distributions").groupby("condition"):
+        counts = {name: part.set_index("x")["count"] for name, part in rows.groupby("statistic")}
+        repetitions = pytest.approx(totals.tokens[condition] * totals.repetition_fraction[condition])
+        assert counts["offset"].sum() == counts["per_column"].sum() == repetitions
+        assert counts["per_row"] @ counts["per_row"].index == repetitions
+        assert counts["sequence_tokens"].is_monotonic_decreasing
+
+
+@settings(max_examples=100)
 @given(st.lists(st.text("ab ", max_size=8)), st.integers(8, 30))
 def test_the_draw_of_documents_is_a_prefix_of_one_shuffle_in_any_order(documents, characters):
     everything, drawn = draw_documents(documents, 10**6, 0), draw_documents(documents[::-1], characters, 0)
@@ -133,7 +144,7 @@ def test_the_draw_of_documents_is_a_prefix_of_one_shuffle_in_any_order(documents
 
 
 def test_no_held_out_row_is_a_training_row_and_the_text_is_whole(documents):
-    text = cut_into_rows(["=" * 30_000, *documents[:80], "=" * 30_000], 256, 16)
+    text = TextRows.of(cut_into_rows(["=" * 3000, *documents[:30], "=" * 3000], 256, 16))
     assert len(text.held_out)
     assert not {tuple(row) for row in text.held_out} & {tuple(row) for row in text.training}
-    assert documents[40] in text.tokenizer.decode(text.training.ravel().tolist())
+    assert documents[20] in text.tokenizer.decode(text.training.ravel().tolist())

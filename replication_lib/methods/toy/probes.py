@@ -8,17 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...heads.attention import copying_scores
 from ...heads.names import Layout, locate
 from ...models.model import LOGIT_ROWS
 from ..synthetic.structure import repetition_offsets
+from ..synthetic.text_rows import TextRows
+from .outcomes import FORMED
 from .transformer import ToyTransformer
 
-PROBES = {"uniform": "uniform probe", "observed": "observed probe", "real": "real repeats"}
-FORMED = 0.3  # a head with a higher induction score is an induction head
-
 _RUNS = 64
-_PICTURED_PERIOD = 10
 _PERIODS = (10, 50)
 _TEXT_ROWS = 64
 _ROWS_PER_PASS = 8
@@ -30,11 +27,12 @@ class Probe(NamedTuple):
     periods: Sequence[int] = ()  # of each row's run, if it is one shown twice
 
 
-def make_probes(training: np.ndarray, held_out: np.ndarray, vocab_size: int, n: int, seed: int) -> dict[str, Probe]:
+def make_probes(text: TextRows, n: int, seed: int) -> dict[str, Probe]:
     """Make runs of distinct tokens shown twice, `uniform` or at `observed` frequencies, and find `real` repeats."""
-    rng, context = np.random.default_rng([seed, 1]), training.shape[1]
+    rng, context = np.random.default_rng([seed, 1]), text.training.shape[1]
+    vocab_size = text.vocab_size
     periods = rng.integers(min(_PERIODS[0], context // 4), min(_PERIODS[1], context // 2) + 1, _RUNS).tolist()
-    counts = np.bincount(training.ravel(), minlength=vocab_size) + 1e-6  # a tiny corpus may lack 50 distinct tokens
+    counts = np.bincount(text.training.ravel(), minlength=vocab_size) + 1e-6  # a tiny corpus may lack 50 tokens
     probes = {}
     for name, chances in {"uniform": None, "observed": counts / counts.sum()}.items():
         rows, scored = np.zeros((_RUNS, 2 * max(periods)), int), np.zeros((_RUNS, 2 * max(periods)), bool)
@@ -42,9 +40,9 @@ def make_probes(training: np.ndarray, held_out: np.ndarray, vocab_size: int, n: 
             rows[row, : 2 * period] = np.tile(rng.choice(vocab_size, period, replace=False, p=chances), 2)
             scored[row, period + 1 : 2 * period] = True  # nothing tells that the second copy is about to begin
         probes[name] = Probe(torch.from_numpy(rows), torch.from_numpy(scored), periods)
-    repeating = held_out[(repetition_offsets(held_out, n) > 0).any(1)]
-    text = repeating[:: max(1, len(repeating) // _TEXT_ROWS)][:_TEXT_ROWS]
-    return probes | {"real": Probe(torch.from_numpy(text).long(), torch.from_numpy(repetition_offsets(text, n) > 0))}
+    repeating = text.held_out[(repetition_offsets(text.held_out, n) > 0).any(1)]
+    real = repeating[:: max(1, len(repeating) // _TEXT_ROWS)][:_TEXT_ROWS]
+    return probes | {"real": Probe(torch.from_numpy(real).long(), torch.from_numpy(repetition_offsets(real, n) > 0))}
 
 
 def evaluate(model: ToyTransformer, probes: dict[str, Probe]) -> list[tuple[str, str, float]]:
@@ -58,21 +56,15 @@ def evaluate(model: ToyTransformer, probes: dict[str, Probe]) -> list[tuple[str,
     return results
 
 
-def final_results(model: ToyTransformer, probes: dict[str, Probe]) -> list[tuple[str, str, float]]:
-    """Add performance without the best induction head and without all that formed, and the best heads' patterns."""
-    uniform, names = probes["uniform"], Layout(model.cfg.n_layers, model.cfg.n_heads).names
-    scores = head_scores(model, uniform)
-    best = scores.argmax(1).tolist()
-    formed = [head for head, score in zip(names, scores[0], strict=True) if score > FORMED]
-    results = [
+def knock_outs(model: ToyTransformer, probes: dict[str, Probe]) -> list[tuple[str, str, float]]:
+    """Return the same for performance without the best induction head, and without all that formed."""
+    induction, names = head_scores(model, probes["uniform"])[0], Layout(model.cfg.n_layers, model.cfg.n_heads).names
+    formed = [head for head, score in zip(names, induction, strict=True) if score > FORMED]
+    return [
         (measure, probe, value)
-        for measure, heads in {"without_best": [names[best[0]]], "without_formed": formed}.items()
-        for probe, value in performance_without(model, heads, probes).items()
+        for measure, heads in {"without_best": [names[induction.argmax()]], "without_formed": formed}.items()
+        for probe, value in _performance_without(model, heads, probes).items()
     ]
-    pictures = patterns(model, uniform.rows[0, : min(_PICTURED_PERIOD, uniform.periods[0])].repeat(2)).flatten(0, 1)
-    for measure, head in zip(("induction_pattern", "previous_token_pattern"), best, strict=True):
-        results += [(measure, names[head], weight) for weight in pictures[head].flatten().tolist()]
-    return results
 
 
 def performance(model: ToyTransformer, probe: Probe) -> dict[str, float]:
@@ -80,19 +72,19 @@ def performance(model: ToyTransformer, probe: Probe) -> dict[str, float]:
     return {"performance": float(logs.exp().mean()), "accuracy": float(right.float().mean())}
 
 
+@torch.no_grad()
 def head_scores(model: ToyTransformer, probe: Probe) -> Tensor:
-    rows = zip(probe.rows, probe.periods, strict=True)
-    return torch.stack([copying_scores(patterns(model, ids[: 2 * period]), period) for ids, period in rows]).mean(0)
+    """Return [induction or previous-token, head]: the attention paid that far back from a run's second copy."""
+    scores = []
+    for ids, period in zip(probe.rows, probe.periods, strict=True):
+        patterns = torch.cat(_recorded(model, ids[None, : 2 * period], "hook_pattern"), dim=1)[0]
+        # An induction head looks just past the same token in the first copy.
+        scores.append(torch.stack([patterns.diagonal(-back, 1, 2)[:, -period:].mean(1) for back in (period - 1, 1)]))
+    return torch.stack(scores).mean(0)
 
 
 @torch.no_grad()
-def patterns(model: ToyTransformer, ids: Tensor) -> Tensor:
-    """Return [layer, head, query, key]."""
-    return torch.cat(_recorded(model, ids[None], "hook_pattern"))
-
-
-@torch.no_grad()
-def performance_without(model: ToyTransformer, heads: Sequence[str], probes: dict[str, Probe]) -> dict[str, float]:
+def _performance_without(model: ToyTransformer, heads: Sequence[str], probes: dict[str, Probe]) -> dict[str, float]:
     """Return each probe's performance with these heads' outputs replaced by their means over held-out text."""
     means = [z.mean((0, 1)) for z in _recorded(model, probes["real"].rows[:_ROWS_PER_PASS], "hook_z")]
 

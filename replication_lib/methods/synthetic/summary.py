@@ -1,27 +1,9 @@
-"""What replacement did to the data: the two populations' frequencies, and the structure of the repeats."""
+"""What replacement did to the repeats, and to the two populations of tokens."""
 
 import numpy as np
-import pandas as pd
 from scipy.spatial.distance import jensenshannon
 
 from .structure import repetition_offsets, sequence_mask
-
-_RANKS = 80
-
-
-def distributions(rows: np.ndarray, n: int) -> pd.DataFrame:
-    """Return the `count` at each `x` of each `statistic`. The populations are those of these rows, as they now are."""
-    mask, offsets = sequence_mask(rows, n), repetition_offsets(rows, n)
-    bigrams = rows[:, :-1].astype(np.int64) * (int(rows.max()) + 1) + rows[:, 1:]
-    counts = {
-        "offset": pd.Series(np.bincount(offsets.ravel(), minlength=rows.shape[1]))[1:],
-        "per_row": pd.Series(np.bincount((offsets > 0).sum(1), minlength=rows.shape[1])),
-        "per_column": pd.Series((offsets > 0).sum(0)),
-    }
-    for name, inside in {"sequence": mask, "non_sequence": ~mask}.items():
-        counts[f"{name}_tokens"] = _by_rank(rows[inside])
-        counts[f"{name}_bigrams"] = _by_rank(bigrams[inside[:, :-1] & inside[:, 1:]])
-    return pd.concat(counts, names=["statistic", "x"]).reset_index(name="count")
 
 
 def summary(original: np.ndarray, rows: np.ndarray, n: int) -> dict[str, float]:
@@ -53,20 +35,9 @@ def copy_accuracy(rows: np.ndarray) -> float:
     return float(right.mean()) if len(right) else np.nan
 
 
-def _by_rank(values: np.ndarray) -> pd.Series:
-    """Return the counts of distinct values at ranks spaced for a logarithmic axis."""
-    counts = np.sort(np.unique(values, return_counts=True)[1])[::-1]
-    ranks = np.unique(np.geomspace(1, max(len(counts), 1), _RANKS).round().astype(int))[: len(counts)]
-    return pd.Series(counts[ranks - 1], ranks)
-
-
 def _total_variation(first: np.ndarray, second: np.ndarray) -> float:
     if not len(first) or not len(second):
         return np.nan
     size = max(first.max(), second.max()) + 1
-    return (
-        np.abs(
-            np.bincount(first, minlength=size) / len(first) - np.bincount(second, minlength=size) / len(second)
-        ).sum()
-        / 2
-    )
+    shares = [np.bincount(values, minlength=size) / len(values) for values in (first, second)]
+    return np.abs(shares[0] - shares[1]).sum() / 2

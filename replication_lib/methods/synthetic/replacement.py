@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...errors import InputError, require_count, require_seed
-from ...methods.synthetic.conditions import NO_REPEATS, generators, uniform_share
+from .conditions import NO_REPEATS, generators, uniform_share
 from .structure import checked_rows, chunks, repetition_offsets, sequence_mask, tied_groups
 
 _MOST_REDRAWS = 200
@@ -31,11 +31,8 @@ def replace_tokens(
     if any(shares) and tokens.max(initial=0) >= vocab_size:
         raise InputError(f"The rows hold token {tokens.max():,}, and vocab_size is {vocab_size:,}. Give the real size.")
     fits = vocab_size - 1 <= np.iinfo(tokens.dtype).max or not any(shares)
-    replaced, mask, rng = (
-        tokens.astype(tokens.dtype if fits else np.int64),
-        sequence_mask(tokens, n),
-        np.random.default_rng(seed),
-    )
+    replaced = tokens.astype(tokens.dtype if fits else np.int64)
+    mask, rng = sequence_mask(tokens, n), np.random.default_rng(seed)
     populations = [
         (inside, _generator(tokens[mask == inside], share, vocab_size, rng))
         for inside, share in zip((True, False), shares, strict=True)

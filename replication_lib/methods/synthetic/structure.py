@@ -18,9 +18,8 @@ def repetition_fraction(rows: ArrayLike, n: int = 2) -> float:
     0.25
     """
     tokens = checked_rows(rows, n)
-    return sum(int(np.count_nonzero(repetition_offsets(tokens[part], n))) for part in chunks(tokens)) / max(
-        tokens.size, 1
-    )
+    repetitions = sum(int(np.count_nonzero(repetition_offsets(tokens[part], n))) for part in chunks(tokens))
+    return repetitions / max(tokens.size, 1)
 
 
 def sequence_mask(rows: ArrayLike, n: int = 2) -> np.ndarray:

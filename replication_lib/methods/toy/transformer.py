@@ -1,6 +1,7 @@
-"""An attention-only transformer with TransformerLens's hook names."""
+"""An attention-only transformer with TransformerLens's hooks on each head's pattern and output."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -8,12 +9,27 @@ from torch.nn import functional
 from transformer_lens import HookedRootModule
 from transformer_lens.hook_points import HookPoint
 
-from .tunings import TUNINGS, Tuning
-
 _EXACT_DISTANCES = 16
 _LOG_BUCKETS = 16
 _SCORE_SCALE = 0.3
 _PLANTED_SPREAD = 0.1
+
+
+class Tuning(NamedTuple):
+    """The constants that decide how soon a toy model learns."""
+
+    muon_rate: float
+    momentum: float
+    adam_rate: float
+    distance_gain: float  # Adam moves every weight at one pace, so this factor lets the distance bias move faster
+    embedding_spread: float
+
+
+TUNINGS = {
+    "standard": Tuning(0.005, 0.95, 0.003, 20, 0.05),
+    # Chosen on the original condition alone. It delays some others, so it is no fair ground for comparing them.
+    "early": Tuning(0.01, 0.98, 0.005, 60, 0.025),
+}
 
 
 @dataclass(frozen=True)
@@ -51,8 +67,7 @@ class Attention(nn.Module):
         self.buckets = nn.Buffer(_bucket(distances.clamp(min=0), cfg.n_ctx), persistent=False)
         self.mask = nn.Buffer(torch.where(hidden, -torch.inf, 0), persistent=False)
         self.planted = nn.Buffer(torch.stack([matrices[2, :, : cfg.d_head].T, planted_output]), persistent=False)
-        self.hook_q, self.hook_k, self.hook_v, self.hook_z = HookPoint(), HookPoint(), HookPoint(), HookPoint()
-        self.hook_attn_scores, self.hook_pattern = HookPoint(), HookPoint()
+        self.hook_pattern, self.hook_z = HookPoint(), HookPoint()
         self.replant()
 
     @torch.no_grad()
@@ -69,13 +84,12 @@ class Attention(nn.Module):
         return bias.unflatten(1, buckets.shape) + self.mask[:, :length, :length]
 
     def forward(self, normalised: Tensor) -> Tensor:
-        length, (*inputs, output) = normalised.shape[1], self.matrices
+        query, key, value, output = self.matrices
         q, k, v = (
-            hook((normalised @ matrix).unflatten(-1, (self.cfg.n_heads, -1))).transpose(1, 2)
-            for hook, matrix in zip((self.hook_q, self.hook_k, self.hook_v), inputs, strict=True)
+            (normalised @ matrix).unflatten(-1, (self.cfg.n_heads, -1)).transpose(1, 2).contiguous()
+            for matrix in (query * self.score_scale, key, value)
         )
-        scores = (q * self.score_scale) @ k.mT + self.score_bias(length)
-        pattern = self.hook_pattern(self.hook_attn_scores(scores).softmax(-1))
+        pattern = self.hook_pattern((q @ k.mT + self.score_bias(normalised.shape[1])).softmax(-1))
         return self.hook_z((pattern @ v).transpose(1, 2)).flatten(2) @ output
 
 
@@ -83,11 +97,9 @@ class Block(nn.Module):
     def __init__(self, cfg: Shape, planted: bool, generator: torch.Generator) -> None:
         super().__init__()
         self.attn = Attention(cfg, planted, generator)
-        self.hook_resid_pre, self.hook_attn_out, self.hook_resid_post = HookPoint(), HookPoint(), HookPoint()
 
     def forward(self, residual: Tensor) -> Tensor:
-        residual = self.hook_resid_pre(residual)
-        return self.hook_resid_post(residual + self.hook_attn_out(self.attn(_normalised(residual))))
+        return residual + self.attn(_normalised(residual))
 
 
 class ToyTransformer(HookedRootModule):
@@ -103,7 +115,6 @@ class ToyTransformer(HookedRootModule):
         learned = cfg.positions == "learned"
         positions = cfg.tuning.embedding_spread * torch.randn(cfg.n_ctx, cfg.d_model, generator=generator)
         self.W_pos = nn.Parameter(positions * learned, requires_grad=learned)
-        self.hook_embed, self.hook_pos_embed = HookPoint(), HookPoint()
         self.setup()
 
     def states(self, ids: Tensor) -> Tensor:
@@ -111,7 +122,7 @@ class ToyTransformer(HookedRootModule):
         return self.states_from(functional.embedding(ids, self.W_E))
 
     def states_from(self, embedded: Tensor) -> Tensor:
-        residual = self.hook_embed(embedded) + self.hook_pos_embed(self.W_pos[: embedded.shape[1]].expand_as(embedded))
+        residual = embedded + self.W_pos[: embedded.shape[1]]
         for block in self.blocks:
             residual = block(residual)
         return _normalised(residual)
