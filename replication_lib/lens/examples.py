@@ -13,8 +13,9 @@ from ..models.inputs import strings
 from ..models.memory import halving
 from ..models.model import Model
 from ..models.vocabulary import Vocabulary
-from ..store import Tensors
 from ..text.prompts import draw_prompts
+
+Tensors = dict[str, torch.Tensor]
 
 # How many positions each text gives.
 ROWS_PER_TEXT = {"prompt": 1, "document": 8}

@@ -12,8 +12,8 @@ from ..heads.writes import traceable_layout
 from ..models.model import Model
 from ..models.projections import output_weight
 from ..progress import progress
-from ..store import Store, Tensors
-from .examples import ROWS_PER_TEXT, collect, draw_examples
+from ..store import Store
+from .examples import ROWS_PER_TEXT, Tensors, collect, draw_examples
 from .fitting import Objective, fit_heads
 from .lens import Lens, prompt_digest
 from .unembedding import Unembedding
