@@ -58,7 +58,7 @@ def plot_means(
     each panel or facet.
     """
     table = _columns(means, along=along, value=value, series=series, panel=panels, facet=facets)
-    table = table.assign(low=_optional(means, "low"), high=_optional(means, "high"))
+    table = table.astype({"value": float}).assign(low=_optional(means, "low"), high=_optional(means, "high"))
     _require_single(table, ["along", "series"])
     if table.value.isna().all():
         return _nothing(title, caption)
@@ -318,7 +318,7 @@ def _grid(table: pd.DataFrame, heights: Sequence[int], *, head_panels: bool = Tr
         shared_yaxes=True,
         subplot_titles=headings,
         row_heights=list(heights),
-        vertical_spacing=_GAP / _stacked(heights),
+        vertical_spacing=_GAP / _stacked(heights) if len(panels) > 1 else 0,
         horizontal_spacing=0.12 / len(facets),
     )
     return figure.update_annotations(font_size=13)
@@ -404,10 +404,10 @@ def _name_traces(figure: go.Figure, default: str, legend_title: str | None = Non
 def _with_intervals(caption: str, marks: str, low: pd.Series) -> str:
     if low.isna().all() or "Bands:" in caption or "Whiskers:" in caption:
         return caption
-    return f"{caption}{'.' if caption[-1:].isalnum() else ''} {marks}: 95% intervals."
+    return f"{caption.rstrip()}{'.' if caption[-1:].isalnum() else ''} {marks}: 95% intervals."
 
 
 def _nothing(title: str, caption: str) -> go.Figure:
     figure = go.Figure(layout={"xaxis": {"visible": False}, "yaxis": {"visible": False}})
     figure.add_annotation(text="Nothing to draw", xref="paper", yref="paper", x=0.5, y=0.5, showarrow=False)
-    return finish(figure, title, caption, 40)
+    return finish(figure, title, caption, 60)
