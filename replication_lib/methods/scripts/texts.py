@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ...loops.pairs import prefix, with_pair_numbers
+from ...loops.pairs import measured_cycles, prefix, with_pair_numbers
+
+__all__ = ["from_onset", "icl_text", "last_period", "measured_cycles", "with_texts"]
 
 
 class Placed(NamedTuple):
@@ -40,7 +42,7 @@ def last_period(ids: Sequence[int]) -> Placed | None:
     return None
 
 
-def icl_text(pair: Any, unit: list[int], tokens: int) -> tuple[list[int], int]:
+def icl_text(pair: Any, unit: list[int], tokens: int) -> tuple[tuple[int, ...], int]:
     """Return the unit written out to so many tokens, and the place of its first copy."""
     before = prefix(pair, "icl") or []
-    return [*before, *islice(cycle(unit), tokens - len(before))], len(before)
+    return (*before, *islice(cycle(unit), tokens - len(before))), len(before)
