@@ -9,10 +9,10 @@ from pathlib import Path
 import psutil
 
 
-def watched(*arguments: object, program: Path | None = None) -> tuple[float, int]:
+def watched(*arguments: object) -> tuple[float, int]:
     """Return the seconds, and the peak resident bytes of all its processes together."""
     started, peak = time.perf_counter(), 0
-    command = [str(part) for part in (program or Path(sys.executable).with_name("repetition-lab"), *arguments)]
+    command = [str(part) for part in (Path(sys.executable).with_name("repetition-lab"), *arguments)]
     with psutil.Popen(command) as process:
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):

@@ -11,7 +11,7 @@ import json
 import random
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -19,8 +19,6 @@ import pandas as pd
 from detector_peers import PEERS, PIECE
 
 import replication_lib as rl
-from replication_lib.detect.detection import find_loops
-from replication_lib.detect.watcher import LoopWatcher
 from replication_lib.stats import percentile_interval, resampled_means
 
 SEED = 0
@@ -44,12 +42,14 @@ def read(path: Path, parts: list[str]) -> pd.DataFrame:
 
 def whole_texts(texts: pd.DataFrame, exact_only: bool = False) -> pd.Series:
     rows = texts.itertuples()
-    loops = (find_loops(row.text, row.prompt, finish_reason=row.finish_reason, exact_only=exact_only) for row in rows)
+    loops = (
+        rl.find_loops(row.text, row.prompt, finish_reason=row.finish_reason, exact_only=exact_only) for row in rows
+    )
     return pd.Series(map(bool, loops), texts.index)
 
 
 def watched(text: str, prompt: str = "") -> int | None:
-    watcher = LoopWatcher(prompt)
+    watcher = rl.LoopWatcher(prompt)
     starts = range(0, len(text), PIECE)
     return next((min(len(text), start + PIECE) for start in starts if watcher.feed(text[start : start + PIECE])), None)
 
@@ -62,7 +62,7 @@ def word_pairs(text: str) -> bool:
     """A simple rule to beat: an exact loop, or 80% of the last 150 word pairs stood earlier."""
     words, first = re.findall(r"\w+", text.lower()), dict[tuple[str, str], int]()
     stood = [first.setdefault((words[place], words[place + 1]), place) < place for place in range(len(words) - 1)]
-    return sum(stood[-150:]) >= 120 or bool(find_loops(text, exact_only=True))
+    return sum(stood[-150:]) >= 120 or bool(rl.find_loops(text, exact_only=True))
 
 
 def f1(flagged: pd.Series, loops: pd.Series) -> float:
@@ -132,13 +132,18 @@ def cpu_seconds(work: Callable[[str], object], texts: list[str]) -> float:
     return min(once(), once())
 
 
-def timings(human: str) -> None:
-    rng, texts = random.Random(SEED), []
-    for number in range(2000):
+def a_fifth_looping(human: str, count: int) -> Iterator[str]:
+    """Yield texts of 2,000 characters."""
+    rng = random.Random(SEED)
+    for number in range(count):
         start, onset, period = rng.randrange(len(human) - 2000), rng.randrange(1000), rng.randrange(5, 200)
         text = human[start : start + 2000]
-        texts.append(text if number % 5 else (text[:onset] + text[onset : onset + period] * 400)[:2000])
-    ours, exact = cpu_seconds(find_loops, texts), cpu_seconds(partial(find_loops, exact_only=True), texts)
+        yield text if number % 5 else (text[:onset] + text[onset : onset + period] * 400)[:2000]
+
+
+def timings(human: str) -> None:
+    rng, texts = random.Random(SEED), list(a_fifth_looping(human, 2000))
+    ours, exact = cpu_seconds(rl.find_loops, texts), cpu_seconds(partial(rl.find_loops, exact_only=True), texts)
     print(f"\n2,000 characters, a fifth looping: {ours / 2:.2f} ms a text, {ours / exact:.1f}× exact only")
     words = human[:5000].split()
     long_texts = {
@@ -150,7 +155,7 @@ def timings(human: str) -> None:
         "many short counts": "".join(f"{words[n // 40 % len(words)]} {n} is done.\n" for n in range(10**5)),
     }
     for name, text in long_texts.items():
-        short, long = (cpu_seconds(find_loops, [text[:length]]) for length in (10**5, 10**6))
+        short, long = (cpu_seconds(rl.find_loops, [text[:length]]) for length in (10**5, 10**6))
         print(f"a million characters, {name}: {long:.2f} s, {long / short:.0f}× a tenth of them")
     for length in (2000, 40_000, 400_000):
         seconds = cpu_seconds(partial(feed_all, piece=4), [human[:length]])
@@ -158,7 +163,7 @@ def timings(human: str) -> None:
 
 
 def feed_all(text: str, piece: int) -> None:
-    watcher = LoopWatcher()
+    watcher = rl.LoopWatcher()
     for start in range(0, len(text), piece):
         watcher.feed(text[start : start + piece])
 

@@ -8,10 +8,8 @@ from ..errors import InputError
 from .counting import counting_loops
 from .exact import LAYOUT_FACTOR, LEAST_BYTES, exact_loops, loop_cut_short
 from .recycled import recycled_loops
-from .text_loop import KINDS, TextLoop
+from .text_loop import TextLoop
 from .wanted import Blocks, Request, is_layout
-
-__all__ = ["KINDS", "LEAST_BYTES", "TextLoop", "find_loops", "is_cut_off", "lost_characters"]
 
 _CUT_OFF = re.compile(r"length|max_?(?:\w+_)?tokens|(?:token_)?limit|model_context_window_exceeded", re.IGNORECASE)
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -40,17 +38,17 @@ def find_loops(
     if not (isinstance(min_copies, Integral) and isinstance(min_bytes, Integral)) or min_copies < 3 or min_bytes < 12:
         raise InputError("A loop takes at least 3 copies and 12 bytes. Give whole numbers that are no smaller.")
     if exact_only:
-        return [TextLoop(*loop) for loop in exact_loops(text, min_copies, min_bytes)]
-    return unwanted_loops(text, request, is_cut_off(finish_reason), False, min_copies, min_bytes)
+        return exact_loops(text, min_copies, min_bytes)
+    return unwanted_loops(text, request, _is_cut_off(finish_reason), False, min_copies, min_bytes)
 
 
 def unwanted_loops(
     text: str, request: Request, cut_off: bool, still_going: bool, min_copies: int = 3, min_bytes: int = LEAST_BYTES
 ) -> list[TextLoop]:
     """Try the strictest signal first. Each reads what the ones before it left."""
-    found = [TextLoop(*loop) for loop in exact_loops(text, min_copies, min_bytes)]
+    found = exact_loops(text, min_copies, min_bytes)
     if cut_off and not any(loop.at_end for loop in found):
-        found += [TextLoop(*loop) for loop in loop_cut_short(text, min_copies - 1, 2 * min_bytes)]
+        found += loop_cut_short(text, min_copies - 1, 2 * min_bytes)
     found += _ragged_blanks(text, LAYOUT_FACTOR * min_bytes, found)
     found += _counts_that_take_over(text, _without(text, found), min_copies)
     found += recycled_loops(text, _without(text, found), min_copies)
@@ -71,10 +69,10 @@ def unwanted_loops(
     return loops
 
 
-def is_cut_off(finish_reason: str | None) -> bool:
+def _is_cut_off(finish_reason: str | None) -> bool:
     """Say whether this is some vendor's word for the length limit.
 
-    >>> is_cut_off("MAX_TOKENS"), is_cut_off("stop")
+    >>> _is_cut_off("MAX_TOKENS"), _is_cut_off("stop")
     (True, False)
     """
     return finish_reason is not None and bool(_CUT_OFF.fullmatch(str(finish_reason).rpartition(".")[2]))
@@ -89,11 +87,16 @@ def checked_text(name: str, text: object) -> str:
 
 def lost_characters(loops: list[TextLoop]) -> int:
     """Count the characters that are in some loop's second or later copy."""
-    lost = counted_to = 0
+    return sum(end - start for start, end in _later_copies(loops))
+
+
+def _later_copies(loops: list[TextLoop]) -> Iterator[tuple[int, int]]:
+    """Yield where the second and later copies start and end, in order and with no overlap."""
+    done = 0
     for start, end in sorted((loop.first_copy_end, loop.end) for loop in loops):
-        lost += max(0, end - max(start, counted_to))
-        counted_to = max(counted_to, end)
-    return lost
+        if end > done:
+            yield max(start, done), end
+            done = end
 
 
 def _ragged_blanks(text: str, least: int, exact: list[TextLoop]) -> list[TextLoop]:
@@ -117,8 +120,7 @@ def _counts_that_take_over(text: str, rest: str, min_copies: int) -> Iterator[Te
 def _without(text: str, loops: list[TextLoop]) -> str:
     """Blank out the later copies, and keep every other character in its place."""
     pieces, done = [], 0
-    for start, end in sorted((loop.first_copy_end, loop.end) for loop in loops):
-        if end > done:
-            pieces += [text[done:start], " " * (end - max(start, done))]
-            done = end
+    for start, end in _later_copies(loops):
+        pieces += [text[done:start], " " * (end - start)]
+        done = end
     return "".join([*pieces, text[done:]]).rstrip(" ")

@@ -1,9 +1,8 @@
 """Loops whose copies are identical, character for character."""
 
-from typing import NamedTuple
-
 from ..loops.repeats import Repeat
 from .stretches import end_of_stretch, stretches
+from .text_loop import TextLoop
 
 # Bytes of UTF-8 stand in for tokens in every script: this is 20 short words, or 20 Chinese characters.
 LEAST_BYTES = 60
@@ -13,29 +12,16 @@ LAYOUT_FACTOR = 4
 _ENDINGS_TRIED = 50
 
 
-class ExactLoop(NamedTuple):
-    """Places and lengths are in characters."""
-
-    onset: int
-    unit: str
-    length: int
-    at_end: bool
-
-    @property
-    def end(self) -> int:
-        return self.onset + self.length
-
-
-def exact_loops(text: str, least_copies: int = 3, least_bytes: int = LEAST_BYTES) -> list[ExactLoop]:
+def exact_loops(text: str, least_copies: int, least_bytes: int) -> list[TextLoop]:
     """Return the loops in order, without those inside another.
 
-    >>> exact_loops("Well, " + "I am sure. " * 6 + "Goodbye.")
-    [ExactLoop(onset=5, unit=' I am sure.', length=67, at_end=False)]
+    >>> exact_loops("Well, " + "I am sure. " * 6 + "Goodbye.", 3, 60)
+    [TextLoop(onset=5, unit=' I am sure.', length=67, at_end=False, kind='exact')]
     """
     data = text.encode()
     # A text cut off at a token limit can end in half a character.
     last = len(text.rstrip().removesuffix("\ufffd"))
-    loops: list[ExactLoop] = []
+    loops: list[TextLoop] = []
     byte = character = 0
     for stretch in sorted(_whole_characters(data, found) for found in stretches(data, least_bytes)):
         character += len(data[byte : stretch.onset].decode())
@@ -46,7 +32,7 @@ def exact_loops(text: str, least_copies: int = 3, least_bytes: int = LEAST_BYTES
         is_layout = not at_end and not any(map(str.isalnum, unit))
         copies = length // len(unit) + unit[length % len(unit) :].isspace() * (length % len(unit) > 0)
         if copies >= least_copies and stretch.length >= least_bytes * (LAYOUT_FACTOR if is_layout else 1):
-            loop = ExactLoop(character, unit, length, at_end)
+            loop = TextLoop(character, unit, length, at_end)
             if loops and loops[-1].onset == loop.onset and loops[-1].end < loop.end:
                 loops.pop()
             if not loops or loops[-1].end < loop.end:
@@ -54,7 +40,7 @@ def exact_loops(text: str, least_copies: int = 3, least_bytes: int = LEAST_BYTES
     return loops
 
 
-def loop_cut_short(text: str, least_copies: int, least_unit_bytes: int) -> list[ExactLoop]:
+def loop_cut_short(text: str, least_copies: int, least_unit_bytes: int) -> list[TextLoop]:
     """Return the copies of a long unit that the text ends in, if there are enough, though fewer than three."""
     text = text.removesuffix("\ufffd")
     backwards = text[::-1]
@@ -67,7 +53,7 @@ def loop_cut_short(text: str, least_copies: int, least_unit_bytes: int) -> list[
         length = end_of_stretch(backwards, 0, period)
         if length >= least_copies * period:
             onset = len(text) - length
-            return [ExactLoop(onset, text[onset : onset + period], length, True)]
+            return [TextLoop(onset, text[onset : onset + period], length, True)]
     return []
 
 

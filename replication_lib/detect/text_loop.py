@@ -3,7 +3,6 @@
 import re
 from typing import NamedTuple
 
-KINDS = ("exact", "counting", "template", "reworded")
 # Coarsest first: lines, sentences, clauses, words. The full stop of "12." ends no sentence.
 BREAKS = tuple(
     re.compile(pattern)
@@ -23,7 +22,7 @@ class TextLoop(NamedTuple):
     unit: str
     length: int
     at_end: bool
-    kind: str = "exact"
+    kind: str = "exact"  # or counting, template or reworded
 
     @property
     def first_copy_end(self) -> int:

@@ -1,7 +1,7 @@
 """Find the text column by a name as people type it."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from ..errors import InputError
 
 # Where the text may be. The last is a plain name: the one to give in an error, or to a text that has none.
 Columns = Sequence[str | re.Pattern[str]]
+HEADER_WITHIN_ROWS = 50
 
 
 class NoColumnError(InputError):
@@ -22,6 +23,19 @@ def matching_columns(names: Sequence[str], column: str | re.Pattern[str]) -> lis
     exact = [place for place, name in enumerate(names) if name == column]
     wanted = column.strip().casefold()
     return exact or [place for place, name in enumerate(names) if name.strip().casefold() == wanted]
+
+
+def possible_headers(rows: Iterable[list[str]]) -> Iterator[tuple[int, list[str]]]:
+    """Yield the early rows that could have only titles above them, which fill fewer cells, or one."""
+    widest = 0
+    for line, row in enumerate(islice(rows, HEADER_WITHIN_ROWS)):
+        if filled(row) > widest or filled(row) == widest == 1:
+            widest = filled(row)
+            yield line, row
+
+
+def filled(row: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
 
 
 def header_choices(columns: Columns) -> list[Columns]:

@@ -50,7 +50,7 @@ def read_documents(
     if source == BUILT_IN:
         documents = _speech_paragraphs()
     elif str(source) and exists(path):
-        documents = (_document(record, column) for record in read_records(path, (column,), encoding, _also(path)))
+        documents = (_document(record, column) for record in read_records(path, column, encoding))
     elif isinstance(source, str) and _could_be_hub_name(source):
         documents = (_document(record, column) for record in _hub_records(source, config, split or "train"))
     else:
@@ -85,18 +85,6 @@ def _document(record: Record, column: str) -> Document:
     others = (field for at, field in enumerate(zip(record.names, record.values, strict=False)) if at != place)
     document.fields = {name: value for name, value in others if name and not isinstance(value, dict | list | bytes)}
     return document
-
-
-def _also(path: Path) -> list[str]:
-    """Parquet reads only the columns that are named. Nested ones, such as embeddings, can be large."""
-    if path.suffix.lower() != ".parquet":
-        return []
-    from pyarrow import ArrowException, parquet, types
-
-    try:
-        return [field.name for field in parquet.read_schema(path) if not types.is_nested(field.type)]
-    except (ArrowException, OSError):  # the reader says what is wrong
-        return []
 
 
 def _could_be_hub_name(source: str) -> bool:

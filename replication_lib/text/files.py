@@ -7,7 +7,7 @@ import re
 import sys
 import warnings
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
@@ -29,22 +29,20 @@ _SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 _OPENERS: dict[str, Callable[..., TextIO]] = {".gz": gzip.open, ".zst": zstd.open}
 
 
-def read_records(path: Path, columns: Columns, encoding: str, also: Sequence[str] = ()) -> Iterator[Record]:
-    """Stream the records. The text is in one of `columns`; a format with no names uses the last.
-
-    The columns named `also` are wanted too, and any others may be left out.
-    """
+def read_records(path: Path, column: str, encoding: str) -> Iterator[Record]:
+    """Stream the records of a corpus."""
     if path.is_dir():
-        return _folder(path, str(columns[-1]), encoding)
-    return file_records(path, kind_of(path), str(path), columns, encoding, also)
+        return _folder(path, column, encoding)
+    return file_records(path, kind_of(path), str(path), (column,), encoding, nested=False)
 
 
-def file_records(
-    path: Path, kind: str, name: str, columns: Columns, encoding: str, also: Sequence[str] | None = None
-) -> Iterator[Record]:
-    """Read a file as the suffix `kind` says, and call it `name`. Without `also`, every column is wanted."""
+def file_records(path: Path, kind: str, name: str, columns: Columns, encoding: str, nested: bool) -> Iterator[Record]:
+    """Read a file as the suffix `kind` says, and call it `name`.
+
+    The text is in one of `columns`; a format with no names uses the last. Other `nested` columns are read if wanted.
+    """
     if kind == ".parquet":
-        yield from _parquet(path, name, columns, also)
+        yield from _parquet(path, name, columns, nested)
     elif kind == ".xlsx":
         yield from workbook_records(path, columns, name)
     elif kind in _TEXT_READERS:
@@ -140,24 +138,21 @@ def _folder(folder: Path, column: str, encoding: str) -> Iterator[Record]:
     yield from document_records(folder, texts, column, encoding)
 
 
-def _parquet(path: Path, name: str, columns: Columns, also: Sequence[str] | None) -> Iterator[Record]:
+def _parquet(path: Path, name: str, columns: Columns, nested: bool) -> Iterator[Record]:
     import pyarrow
     from pyarrow.parquet import ParquetFile
 
     try:
         with path.open("rb") as source, ParquetFile(source, buffer_size=2**20, pre_buffer=False) as file:
             schema = file.schema_arrow
-            asked = [*columns, *(also or ())]
-            found = [
-                matching_columns(schema.names, column) or matching_columns(schema.names, str(column).split(".")[0])
-                for column in asked
-            ]
-            places = {place for places in found for place in places}
-            wanted = [
-                field.name
-                for place, field in enumerate(schema)
-                if place in places or (also is None and not _is_bulk(field.type))
-            ]
+            named = {
+                place
+                for column in columns
+                for place in matching_columns(schema.names, column)
+                or matching_columns(schema.names, str(column).split(".")[0])
+            }
+            is_skipped = _is_bulk if nested else pyarrow.types.is_nested
+            wanted = [field.name for place, field in enumerate(schema) if place in named or not is_skipped(field.type)]
             unread = dict.fromkeys(schema.names)  # an error can still list them
             batches = file.iter_batches(batch_size=256, columns=wanted or schema.names[:1])
             for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), start=1):

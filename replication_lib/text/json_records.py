@@ -2,11 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
-from ..detect.logs.log_fields import Meaning, meaning_of
-from ..detect.logs.turns import is_conversation
 from ..errors import InputError
 from .columns import Columns
 from .records import Record, bounded_lines, nested_record, stream_error
@@ -18,6 +16,13 @@ _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambd
 _NOT_SPACE = re.compile(r"[^\s\ufeff]")  # files that were joined keep their byte-order marks
 _SERVER_EVENT = re.compile(r"(data|event):")
 _RESPONSE_KEYS = {"text", "content", "message", "choices", "candidates", "output", "body"}
+
+# Whether a list of objects holds a file's rows: (its key, the list, the columns, the wrapper's own such column)
+AreRows = Callable[[str, list[Any], Columns, str | None], bool]
+
+
+def have_a_column(key: str, rows: list[Any], columns: Columns, name: str | None) -> bool:
+    return bool(nested_record(rows[0], "").first_of(columns))
 
 
 def json_line_records(file: TextIO, columns: Columns, path: str) -> Iterator[Record]:
@@ -35,11 +40,11 @@ def json_line_records(file: TextIO, columns: Columns, path: str) -> Iterator[Rec
             yield nested_record(fields, where)
 
 
-def json_records(file: TextIO, columns: Columns, path: str) -> Iterator[Record]:
+def json_records(file: TextIO, columns: Columns, path: str, are_rows: AreRows = have_a_column) -> Iterator[Record]:
     text = file.read(LARGEST_JSON + 1)
     if len(text) > LARGEST_JSON:
         raise InputError(f"{path} has over {LARGEST_JSON:,} characters, the limit for JSON. Save it as .jsonl.")
-    rows = (row for value in _values(text, path) for row in _rows(value, columns))
+    rows = (row for value in _values(text, path) for row in _rows(value, columns, are_rows))
     for number, row in enumerate(rows, start=1):
         where = f"Item {number} of {path}"
         if not isinstance(row, dict | str | None):
@@ -58,7 +63,7 @@ def _values(text: str, path: str) -> Iterator[Any]:
         yield value
 
 
-def _rows(value: Any, columns: Columns) -> list[Any]:
+def _rows(value: Any, columns: Columns, are_rows: AreRows) -> list[Any]:
     if not isinstance(value, dict):
         return value if isinstance(value, list) else [value]
     if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):  # pandas' orient="split"
@@ -66,7 +71,7 @@ def _rows(value: Any, columns: Columns) -> list[Any]:
         return [dict(zip(names, row, strict=False)) if isinstance(row, list) else row for row in value["data"]]
     record = nested_record(value, "")
     name = record.first_of(columns)
-    if name not in (columns[-1], "messages", "choices") and (rows := _wrapped_rows(value, columns, name)):
+    if name not in (columns[-1], "messages", "choices") and (rows := _wrapped_rows(value, columns, name, are_rows)):
         return rows
     if name is None:
         return [value]
@@ -81,20 +86,10 @@ def _rows(value: Any, columns: Columns) -> list[Any]:
     return [value]
 
 
-def _wrapped_rows(value: dict[str, Any], columns: Columns, name: str | None) -> list[Any] | None:
+def _wrapped_rows(value: dict[str, Any], columns: Columns, name: str | None, are_rows: AreRows) -> list[Any] | None:
     """Find the rows in {"data": [...]}. The wrapper may have a setting whose `name` is one of the columns."""
     lists = {key: rows for key, rows in value.items() if isinstance(rows, list) and rows and isinstance(rows[0], dict)}
     if name is None and len(lists) == 1:
         return next(iter(lists.values()))
-    fitting = [
-        rows
-        for key, rows in lists.items()
-        if key != name
-        and meaning_of(key) in (Meaning.OTHER, Meaning.WRAPPER)
-        and not is_conversation(rows)
-        and (
-            nested_record(rows[0], "").first_of(columns)
-            or (name is None and any(meaning_of(inner) is not Meaning.OTHER for inner in rows[0]))
-        )
-    ]
+    fitting = [rows for key, rows in lists.items() if key != name and are_rows(key, rows, columns, name)]
     return fitting[0] if len(fitting) == 1 else None

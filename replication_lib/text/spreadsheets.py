@@ -9,11 +9,18 @@ from itertools import islice
 from typing import NamedTuple, TextIO
 
 from ..errors import InputError, printable
-from .columns import Columns, NoColumnError, find_column, header_choices, matching_columns
+from .columns import (
+    HEADER_WITHIN_ROWS,
+    Columns,
+    NoColumnError,
+    find_column,
+    header_choices,
+    matching_columns,
+    possible_headers,
+)
 from .records import LONGEST_RECORD, Record, bounded_lines
 
 _SEPARATORS = ",;\t|"
-_HEADER_WITHIN_ROWS = 50
 _WIDEST_PADDING = 50  # separators in an empty row; more are a text, such as a model's loop
 _FENCE = "```"
 
@@ -36,7 +43,7 @@ def spreadsheet_records(file: TextIO, columns: Columns, path: str) -> Iterator[R
     for choice in header_choices(columns):
         named = named or [layout for layout in agreed if any(matching_columns(layout.header, name) for name in choice)]
     if not named:
-        tables = (other for other in headers if len(other.header) > 1 and _fits(file, other, path, _HEADER_WITHIN_ROWS))
+        tables = (other for other in headers if len(other.header) > 1 and _fits(file, other, path, HEADER_WITHIN_ROWS))
         try:
             find_column(next(tables, headers[0]).header, str(columns[-1]), path)
         except NoColumnError as error:
@@ -74,17 +81,11 @@ def _swallows_rows(record: Record) -> bool:
 
 
 def _possible_headers(file: TextIO, path: str) -> Iterator[_Layout]:
-    """Yield the early rows, under each separator, that could have only titles above them."""
     for separator in _SEPARATORS:
         file.seek(0)
         reader = csv.reader(bounded_lines(file, path), delimiter=separator, skipinitialspace=True)
-        widest = 0
         with suppress(csv.Error):  # under the right separator, it is met again and explained
-            for row in islice(reader, _HEADER_WITHIN_ROWS):
-                filled = sum(bool(cell.strip()) for cell in row)
-                if filled > widest or filled == widest == 1:
-                    widest = filled
-                    yield _Layout(separator, row, reader.line_num)
+            yield from (_Layout(separator, row, reader.line_num) for _, row in possible_headers(reader))
 
 
 def _fits(file: TextIO, layout: _Layout, path: str, rows: int | None = None) -> bool:

@@ -8,21 +8,28 @@ from typing import Any
 from zipfile import ZipFile
 
 from ..errors import InputError, first_line
-from .columns import Columns, column_error, header_choices, matching_columns
+from .columns import (
+    HEADER_WITHIN_ROWS,
+    Columns,
+    column_error,
+    filled,
+    header_choices,
+    matching_columns,
+    possible_headers,
+)
 from .records import Record
 
 LARGEST_WORKBOOK = 250_000_000  # bytes, unpacked: its texts are held whole
-_HEADER_WITHIN_ROWS = 50
 
 
 def workbook_records(path: Path, columns: Columns, name: str) -> Iterator[Record]:
     names: list[str] = []
     found = False
     for sheet, rows in _sheets(path, name):
-        early = list(islice(rows, _HEADER_WITHIN_ROWS))
+        early = list(islice(rows, HEADER_WITHIN_ROWS))
         line = _header_line(early, columns)
         if line is None:
-            names += filter(None, max(early, key=_filled, default=[]))
+            names += filter(None, max(early, key=filled, default=[]))
             continue
         header, found = early[line], True
         own_name = [] if matching_columns(header, "sheet") else [sheet]
@@ -36,20 +43,11 @@ def workbook_records(path: Path, columns: Columns, name: str) -> Iterator[Record
 
 
 def _header_line(rows: list[list[str]], columns: Columns) -> int | None:
-    """Above a header there are only titles, which fill fewer cells, or one."""
-    possible, widest = [], 0
-    for line, row in enumerate(rows):
-        if _filled(row) > widest or _filled(row) == widest == 1:
-            possible.append(line)
-            widest = _filled(row)
+    possible = [line for line, _ in possible_headers(rows)]
     for choice in header_choices(columns):
         if named := [line for line in possible if any(matching_columns(rows[line], column) for column in choice)]:
-            return next((line for line in named if _filled(rows[line]) > 1), named[0])
+            return next((line for line in named if filled(rows[line]) > 1), named[0])
     return None
-
-
-def _filled(row: list[str]) -> int:
-    return sum(bool(cell.strip()) for cell in row)
 
 
 def _sheets(path: Path, name: str) -> Iterator[tuple[str, Iterator[list[str]]]]:

@@ -11,7 +11,8 @@ from typing import Any
 
 from ...errors import InputError
 from ...text.columns import Columns
-from .turns import plain_key
+from ...text.json_records import have_a_column
+from .turns import is_conversation, plain_key
 
 
 class Meaning(Enum):
@@ -65,6 +66,14 @@ def meaning_of(key: str) -> Meaning:
     if _MAYBE_OUTPUT.fullmatch(name):
         return Meaning.MAYBE_OUTPUT
     return Meaning.REQUEST if _REQUEST.fullmatch(name) else Meaning.OTHER
+
+
+def are_records(key: str, rows: list[Any], columns: Columns, name: str | None) -> bool:
+    """Whether this list in a JSON file holds the log's records, and is not one record's turns or choices."""
+    if meaning_of(key) not in (Meaning.OTHER, Meaning.WRAPPER) or is_conversation(rows):
+        return False
+    has_known_field = any(meaning_of(inner) is not Meaning.OTHER for inner in rows[0])
+    return have_a_column(key, rows, columns, name) or (name is None and has_known_field)
 
 
 def unflattened(fields: dict[str, Any]) -> dict[str, Any]:

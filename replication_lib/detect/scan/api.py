@@ -12,7 +12,7 @@ from ...errors import InputError, require_count
 from ...text.columns import Columns
 from ...text.files import exists
 from ...text.records import Record, nested_record
-from ..detection import LEAST_BYTES
+from ..exact import LEAST_BYTES
 from .findings import what_was_read
 from .scan import Scan
 from .sources import Source, sources

@@ -37,7 +37,7 @@ def refuse_others_files(out: Path, paths: Sequence[Path]) -> None:
 
 
 def keep_unsigned_files(out: Path) -> None:
-    """Earlier versions did not record what they wrote, so any of their files may have been edited."""
+    """Where scan.json does not record what was written, any of the files may have been edited."""
     summary = _summary(out)
     if summary and "written" not in summary:
         kept = next(folder for number in count(1) if not exists(folder := out / f"earlier-{number}"))

@@ -13,7 +13,8 @@ from tqdm import tqdm
 from ...errors import InputError, printable
 from ...text.columns import NoColumnError, some_names
 from ...text.records import Record, well_formed
-from ..detection import LEAST_BYTES, find_loops
+from ..detection import find_loops
+from ..exact import LEAST_BYTES
 from ..logs.chat_logs import read_log
 from ..logs.log_fields import OUTPUT_COLUMNS
 from ..logs.named_field import NamedField
@@ -127,8 +128,7 @@ def _fields(record: Record, named: NamedField | None) -> dict[str, Any]:
                 record.value(name)  # which refuses a name that is used twice
     if "generated_ids" in fields and "text" not in fields and "outcome" in fields and not named:
         raise InputError(
-            f"{record.where} has token ids and no text, as the tables of earlier runs do. Run its command again with "
-            "a new --out or, in Python, load its model and call "
+            f"{record.where} has token ids and no text. In Python, load its model and call "
             "rl.scan(pd.read_parquet(path).generated_ids.map(model.vocabulary.decode))."
         )
     return fields

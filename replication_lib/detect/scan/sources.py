@@ -27,7 +27,9 @@ from ...text.files import (
     typed_path,
     whole_text,
 )
+from ...text.json_records import json_records
 from ...text.records import Record, bounded_lines
+from ..logs.log_fields import are_records
 
 STANDARD_INPUT = Path("-")
 SUMMARY, TEXTS, RATES, PAGE = OUTPUTS = ("scan.json", "scan-texts.csv", "scan-rates.csv", "scan.html")
@@ -87,8 +89,12 @@ def _file(path: Path, kind: str | None, encoding: str) -> Source:
 
 def _records(path: Path, kind: str, name: str, encoding: str, columns: Columns) -> Iterator[Record]:
     if kind == ".md":
-        return iter([Record([str(columns[-1])], [whole_text(path, encoding, name)], name)])
-    return file_records(path, kind, name, columns, encoding)
+        yield Record([str(columns[-1])], [whole_text(path, encoding, name)], name)
+    elif kind == ".json":
+        with open_text(path, encoding, name) as file:
+            yield from json_records(file, columns, name, are_records)
+    else:
+        yield from file_records(path, kind, name, columns, encoding, nested=True)
 
 
 def _folder(folder: Path, encoding: str) -> Iterator[tuple[Path, Source]]:

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ...text.records import well_formed
-from ..detection import TextLoop, lost_characters
+from ..detection import lost_characters
 from ..logs.turns import ANSWER, TOOL_ARGUMENTS
+from ..text_loop import TextLoop
 from .conversations import Response
 
 ACROSS_TURNS = "across_turns"
