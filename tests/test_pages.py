@@ -185,7 +185,7 @@ def test_a_term_is_linked_once_and_only_in_our_own_prose():
 
 def test_every_term_can_be_linked_and_has_its_own_anchor(tmp_path):
     terms = [term for topic in topics().values() for term in topic]
-    samples = {"write": "own write", "effect": "causal effect", "cycle number": "cycle 2"}
+    samples = {"effect": "causal effect", "cycle number": "cycle 2"}
     for term in terms:
         link = TermLinks("glossary.html")
         link(samples.get(term.name, term.name))

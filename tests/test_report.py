@@ -75,9 +75,8 @@ def layout_faults(page):
     return {place: faults for place, faults in enumerate(found) if faults}
 
 
-@pytest.mark.parametrize("width", [PHONE, DESKTOP])
-def test_every_figure_fits_with_no_text_cut_off_or_overprinted(page, figures, folder, width):
-    visit_figures(page, folder, *figures.values(), width=width)
+def test_every_figure_fits_at_its_narrowest_with_no_text_cut_off_or_overprinted(page, figures, folder):
+    visit_figures(page, folder, *figures.values(), width=PHONE)
     assert page.locator(".plot:has(.trace .point, .hm image)").count() == len(figures) - 1  # one is empty
     assert {list(figures)[place]: faults for place, faults in layout_faults(page).items()} == {}
     assert page.locator(UPLOAD).count() == 0

@@ -169,7 +169,11 @@ def plot_map(
         figure.add_trace(trace, **place)
         low, high = figure.get_subplot(**place).yaxis.domain
         bar = {"y": high, "yanchor": "top", "len": high - low, "thickness": 12, "ypad": 0, "tickformat": style}
-        bar["title"] = {"text": wrapped(label or _label(panel) or value, heights[0] // 7), "side": "right", "font": {"size": 13}}
+        bar["title"] = {
+            "text": wrapped(label or _label(panel) or value, heights[0] // 7),
+            "side": "right",
+            "font": {"size": 13},
+        }
         figure.update_layout({scale: {"colorbar": bar, **_colour_scale(cells.value[cells.panel == panel])}})
     figure.update_xaxes(type="category", showgrid=False).update_yaxes(type="category", showgrid=False)
     figure.update_xaxes(title=wrapped(x_label or x, _cell_width(cells)), row=len(heights))
@@ -226,6 +230,7 @@ def _rows(table: pd.DataFrame, looks: Mapping[Any, Style], label: str, along_lab
             y=[names[panel].index(name) + shift for name in rows.along],
             error_x=_whiskers(rows.value, rows.low, rows.high, look.colour),
             mode="markers",
+            cliponaxis=False,
             customdata=[_shown(name) for name in rows.along],
             hovertemplate="%{customdata}: %{x}",
         )

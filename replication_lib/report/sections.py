@@ -53,7 +53,9 @@ def read_section(name: str, notebook: NotebookNode, edited: bool) -> Section:
             for output in cell.outputs:
                 _add_output(section, output)
             if "method" not in tags:
-                section.parts.append(Part("code", cell.source))
+                # One fold holds all the code since the last thing shown.
+                before = [section.parts.pop().content] if section.parts and section.parts[-1].kind == "code" else []
+                section.parts.append(Part("code", "\n\n".join([*before, cell.source])))
     section.title = section.title or name
     return section
 
