@@ -18,8 +18,8 @@ from urllib.request import ProxyHandler, Request, build_opener
 from transformers import AutoModelForCausalLM
 
 import replication_lib as rl
-from replication_lib.decoding.engines import deployment
 from replication_lib.decoding.remedies import one_setting
+from replication_lib.methods.remedies.engines import deployment
 
 GREEDY = ("none", "repetition_penalty=1.3", "dry=0.05", "dry=0.8", "dry_breakers=0.8")
 # At these strengths a sampler keeps one token, so its draws can be compared too.

@@ -14,8 +14,8 @@ from guard import shuffled_requests
 from llama_peer import llama_cpp_rate
 
 import replication_lib as rl
-from replication_lib.decoding.choosers import greedy
-from replication_lib.decoding.decoder import decode
+from replication_lib.decoding.decoder import Row, finish
+from replication_lib.decoding.sampling import greedy
 from replication_lib.models.model import LOGIT_ROWS, Model
 from replication_lib.models.products import narrow_passes
 
@@ -47,6 +47,11 @@ def transformer_lens_generate(model: Model, prompts: Rows, tokens: int) -> Rows:
         ids, attention_mask=mask, max_new_tokens=tokens, do_sample=False, return_type="tokens", verbose=False
     )
     return [until_end(model, row) for row in output[:, ids.shape[1] :].tolist()]
+
+
+def without_drafts(model: Model, prompts: Rows, tokens: int) -> Rows:
+    finish(model, rows := [Row(list(ids), len(ids), 0, tokens) for ids in prompts], drafts=False)
+    return [row.generated for row in rows]
 
 
 def teacher_force(model: Model, prompts: Rows, generated: Rows) -> Rows:
@@ -104,7 +109,7 @@ def main() -> int:
         if model.device.type == "cuda":  # there transformers compiles a static cache's step, once for each shape
             run_peer(prompts, tokens, batch, cache)
     if "undrafted" in options.also:
-        work["ours without drafts"] = lambda: [row.generated for row in decode(model, prompts, tokens, drafts=False)]
+        work["ours without drafts"] = partial(without_drafts, model, prompts, tokens)
     if "forced" in options.also:
         work["teacher-forced pass"] = lambda: teacher_force(model, prompts, written[OURS])
     if "lens" in options.also:

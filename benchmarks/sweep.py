@@ -5,15 +5,13 @@ from collections.abc import Callable
 from functools import partial
 from statistics import median
 
-import pandas as pd
 import torch
 from common import CACHES, Rows, argument_parser, draw, models, pairs_of, timed, transformers_generate
 
+import replication_lib as rl
 from replication_lib.heads.readings import COMPARED
 from replication_lib.loops.pairs import context
 from replication_lib.runs.settings import resolve_settings
-from replication_lib.studies.top_p.measures import judged
-from replication_lib.studies.top_p.sweep import sweep, swept_cycles
 
 
 def rate(rows: Rows, seconds: float) -> float:
@@ -51,17 +49,13 @@ def main() -> None:
     model, peer = models(options)
     run_peer = partial(transformers_generate, model, peer)
     pairs = pairs_of(model, list(draw(options.corpus, 2 * options.pairs))).drop_duplicates("unit").head(options.pairs)
-    pairs, quick = pairs.assign(pair=range(len(pairs))), resolve_settings({})
-
-    def run_sweep() -> pd.DataFrame:
-        return judged(sweep(model, pairs, quick.top_p_values, quick.top_p_cycles, options.tokens, 0), pairs)
-
-    limits = quick.top_p_cycles, options.tokens, model.vocabulary.context_length
+    quick = resolve_settings({})
     contexts = [
         context(pair, condition, cycle)
         for pair in pairs.itertuples()
         for condition in COMPARED
-        for cycle in swept_cycles(pair, *limits)
+        for cycle in quick.top_p_cycles
+        if cycle < pair.copies
     ]
     contexts.sort(key=len)  # spares the peer some padding
     print(f"{options.model}, float32, {model.device}, {torch.get_num_threads()} threads, {options.tokens} new tokens")
@@ -69,9 +63,11 @@ def main() -> None:
     plans = {cache: plan(run_peer, contexts, options.tokens, options.batches, cache) for cache in options.caches}
     ratios = defaultdict(list)
     for _ in range(options.rounds):
-        samples, seconds = timed(run_sweep)
+        samples, seconds = timed(
+            partial(rl.sweep, model, contexts, "top_p", quick.top_p_values, max_new_tokens=options.tokens)
+        )
         ours = rate(list(samples.generated_ids), seconds)
-        print(f"ours: {len(samples)} samples, {ours:.0f} tokens/s; {samples.never_left.mean():.0%} never leave")
+        print(f"ours: {len(samples)} samples, {ours:.0f} tokens/s")
         for cache, (size, credit) in plans.items():
             runs = [timed(partial(run_peer, contexts, options.tokens, size, cache, p)) for p in quick.top_p_values]
             theirs = credit * rate([row for rows, _ in runs for row in rows], sum(seconds for _, seconds in runs))

@@ -16,7 +16,7 @@ from transformers import AutoModelForCausalLM, Gemma3TextConfig, PreTrainedToken
 from transformers.utils import logging
 
 import replication_lib as rl
-from replication_lib.decoding.decoder import decode
+from replication_lib.decoding.decoder import Row, finish
 from replication_lib.models.model import Model
 from replication_lib.progress import silence
 
@@ -47,8 +47,9 @@ def seconds_a_token(model: Model, rows: int, start: int, steps: int) -> float:
     """Return the median step's CPU time for each row, from position `start` on, with no drafts to help."""
     prompts = torch.randint(1000, (rows, start), generator=torch.Generator().manual_seed(0)).tolist()
     times: list[float] = []
+    choose = partial(note_time, times)
     with silence():
-        decode(model, prompts, steps + 1, partial(note_time, times), drafts=False)
+        finish(model, [Row(ids, start, 0, steps + 1, choose) for ids in prompts], drafts=False)
     return float(torch.tensor(times[-steps:], dtype=torch.float64).diff().median()) / rows
 
 

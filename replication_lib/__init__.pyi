@@ -36,10 +36,14 @@ from .loops.cycles import find_cycle as find_cycle
 from .loops.pairs import aligned as aligned
 from .loops.pairs import build_pairs as build_pairs
 from .loops.pairs import fixed_cohort as fixed_cohort
+from .loops.probes import wanted_copies as wanted_copies
 from .loops.repeats import find_repeat as find_repeat
 from .loops.rouge import rouge_l as rouge_l
 from .loops.tokens import read_activations as read_activations
 from .loops.tokens import token_table as token_table
+from .methods.synthetic.replacement import replace_tokens as replace_tokens
+from .methods.synthetic.structure import repetition_fraction as repetition_fraction
+from .methods.synthetic.structure import sequence_mask as sequence_mask
 from .models.loading import load_model as load_model
 from .report.agreement import agree as agree
 from .report.display import about as about
@@ -63,10 +67,6 @@ from .scorecard.reproduction import reproduction as reproduction
 from .stats import mean_by_unit as mean_by_unit
 from .stats import paired_differences as paired_differences
 from .stats import share_of as share_of
-from .loops.probes import wanted_copies as wanted_copies
-from .methods.synthetic.replacement import replace_tokens as replace_tokens
-from .methods.synthetic.structure import repetition_fraction as repetition_fraction
-from .methods.synthetic.structure import sequence_mask as sequence_mask
 from .text.corpus import load_corpus as load_corpus
 from .tools.contest import contest_settings as contest_settings
 from .tools.contest import enter_contest as enter_contest

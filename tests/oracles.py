@@ -3,7 +3,10 @@
 from functools import cache
 
 import numpy as np
+import pytest
 import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map
 from transformers import AutoModelForCausalLM
 
 NEAR_TIE = 0.02
@@ -12,6 +15,40 @@ NEAR_TIE = 0.02
 @cache
 def plain(name):
     return AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, attn_implementation="eager")
+
+
+class _InFloat64(TorchFunctionMode):
+    """Widen every tensor that an operation reads or makes. Attention asks for float32 by name, so widen that too."""
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        def widened(value):
+            if isinstance(value, torch.Tensor) and value.dtype == torch.float32:
+                return value.double()
+            return torch.float64 if value is torch.float32 else value
+
+        if getattr(function, "__name__", "") != "__get__":  # a weight's shape needs no copy of it
+            arguments, options = tree_map(widened, (arguments, options))
+        result = (torch.Tensor.double if function is torch.Tensor.float else function)(*arguments, **options or {})
+        return widened(result)
+
+
+def within_rounding(oracle):
+    """Return `pytest.approx` of what `oracle()` gives in float64, to ten times the most that float32 misses it by.
+
+    Let it return several numbers, since one error can be small by luck. It must change no outside tensor in place.
+    """
+    rough = torch.as_tensor(oracle(), dtype=torch.float64).detach().numpy()
+    with _InFloat64():
+        exact = oracle()
+    exact = torch.as_tensor(exact, dtype=torch.float64).detach().numpy()
+    error = max(np.abs(rough - exact).max(), np.finfo(np.float32).eps * np.abs(exact).max())
+    return pytest.approx(exact, abs=10 * error, rel=0)
+
+
+def assert_within_rounding(ours, oracle):
+    """The same for large arrays, which `pytest.approx` would compare one number at a time."""
+    close = within_rounding(oracle)
+    np.testing.assert_allclose(np.asarray(ours), close.expected, atol=close.abs, rtol=0)
 
 
 @torch.no_grad()
@@ -80,3 +117,18 @@ def nucleus_probabilities(logits, top_p):
         if kept.sum() >= top_p:
             break
     return kept / kept.sum()
+
+
+def published_penalty(remedy, strength, history, generated, token, breakers=()):
+    """Return what a penalty takes off one token's logit."""
+    count = history[len(history) - generated :].count(token)
+    if remedy in ("frequency_penalty", "presence_penalty"):
+        return strength * (count if remedy == "frequency_penalty" else count > 0)
+
+    def places_after(length):
+        return sum(history[at - length : at + 1] == [*history[-length:], token] for at in range(length, len(history)))
+
+    lengths = [n for n in range(2, 51) if not {token, *history[-n:]} & {*breakers} and places_after(n)]
+    dry = 1.75 ** (max(lengths) - 2) if lengths else 0
+    counted = 3 ** min(50, places_after(24) - 2) if remedy == "dry_c" and places_after(24) >= 2 else 0
+    return strength * max(dry, counted)

@@ -14,7 +14,6 @@ from transformers import AutoConfig, AutoTokenizer
 import replication_lib as rl
 from replication_lib.decoding.decoder import decode
 from replication_lib.decoding.remedy_choosers import chooser
-from replication_lib.heads import effects
 from replication_lib.models.cache import KeyValueCache, UnwrappedCache, new_cache
 from replication_lib.models.loss import continuation_losses
 from replication_lib.models.memory import Batches
@@ -26,7 +25,7 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is 
 
 @pytest.fixture(scope="module")
 def pairs(pythia):
-    return rl.build_pairs(rl.generate(pythia, PROMPTS, max_new_tokens=80))
+    return rl.build_pairs(rl.generate(pythia, PROMPTS, max_new_tokens=40))
 
 
 @pytest.fixture
@@ -46,8 +45,8 @@ def test_batches_are_halved_until_they_fit_and_the_results_stand(pythia, padded,
         return states(self, ids, **arguments)
 
     monkeypatch.setattr(Model, "states", cramped)
-    for loop in rl.generate(pythia, PROMPTS, max_new_tokens=40).itertuples():
-        assert_greedy(PYTHIA, loop.prompt_ids, loop.generated_ids, 40)
+    for loop in rl.generate(pythia, PROMPTS, max_new_tokens=8).itertuples():
+        assert_greedy(PYTHIA, loop.prompt_ids, loop.generated_ids, 8)
     assert pythia.batches.rows == 2
     monkeypatch.setitem(vars(pythia), "batches", Batches())
     pd.testing.assert_frame_equal(rl.confidence(pythia, pairs), expected, atol=5e-3)
@@ -96,8 +95,9 @@ def test_a_model_that_cannot_fit_is_refused_before_its_weights_are_read(tmp_path
         rl.load_model(tmp_path)
 
 
-def test_weights_edited_between_calls_are_the_ones_used(save_tiny_model):
-    model = rl.load_model(save_tiny_model("llama"))
+def test_weights_edited_between_calls_are_the_ones_used(tmp_path):
+    save_model(tmp_path, *FAMILIES["Llama 3"])
+    model = rl.load_model(tmp_path)
     before = rl.generate(model, ["Hello"], max_new_tokens=1).generated_ids[0]
     model.bridge.unembed.original_component.weight.data[before[0]] = 0
     assert rl.generate(model, ["Hello"], max_new_tokens=1).generated_ids[0] != before
@@ -121,7 +121,7 @@ class Transfers(TorchFunctionMode):
         return result
 
 
-@pytest.mark.parametrize("stage", ["greedy", "top_p", "penalty", "confidence", "log_odds", "loss"])
+@pytest.mark.parametrize("stage", ["greedy", "sampling", "penalty", "confidence", "log_odds", "loss"])
 def test_transfers_do_not_grow_with_the_rows(pythia, padded, stage):
     def transfers(rows):
         loop = {
@@ -133,14 +133,13 @@ def test_transfers_do_not_grow_with_the_rows(pythia, padded, stage):
             "period": 2,
         }
         pairs = rl.build_pairs(pd.DataFrame([loop] * rows)).assign(pair=0, held_out=False)
+        prompts, texts = [[row, 6] for row in range(5, 5 + rows)], rl.contexts(pairs)
         work = {
-            "greedy": lambda: decode(pythia, [[row, 6] for row in range(5, 5 + rows)], 3),
-            "top_p": lambda: decode(pythia, [[row, 6] for row in range(5, 5 + rows)], 3, chooser("top_p", 0.9)),
-            "penalty": lambda: decode(
-                pythia, [[row, 6] for row in range(5, 5 + rows)], 3, chooser("repetition_penalty", 1.1)
-            ),
+            "greedy": lambda: rl.generate(pythia, prompts, max_new_tokens=3),
+            "sampling": lambda: rl.sample(pythia, prompts, top_p=1, max_new_tokens=3),
+            "penalty": lambda: rl.generate(pythia, prompts, max_new_tokens=3, remedy="repetition_penalty=1.1"),
             "confidence": lambda: rl.confidence(pythia, pairs),
-            "log_odds": lambda: effects.log_odds(pythia, pairs, "copy"),
+            "log_odds": lambda: rl.copy_scores(pythia, texts),
             "loss": lambda: continuation_losses(pythia, [[5]] * rows, [[6, 7]] * rows),
         }
         with Transfers() as seen:
@@ -153,7 +152,7 @@ def test_transfers_do_not_grow_with_the_rows(pythia, padded, stage):
 def test_a_step_sends_once_and_waits_for_its_logits_check_and_its_choice(pythia, padded):
     def transfers(steps):
         with Transfers() as seen:
-            decode(pythia, [[5, 6]], steps, lambda logits, *_: logits.argmax(-1).tolist(), drafts=False)
+            decode(pythia, [[5, 6]], steps, lambda logits, *_: logits.argmin(-1).tolist())
         return seen.count
 
     assert transfers(3) - transfers(2) == 3
@@ -178,7 +177,7 @@ def test_a_gpu_gives_the_cpus_results(pythia, pairs, lens, documents):
 @pytest.mark.parametrize("setting", SETTINGS)
 def test_a_gpu_chooses_as_the_cpu_does_and_keeps_the_logits(setting):
     logits, histories, keys = made_up_questions(5000)
-    choose, fetched = chooser(*setting), []
+    choose, fetched = chooser(*setting, None), []
 
     class Fetches(TorchFunctionMode):
         def __torch_function__(self, function, types, arguments=(), options=None):

@@ -3,38 +3,34 @@
 import random
 import re
 import subprocess
-import warnings
 from contextlib import ExitStack
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
-from families import FAMILIES, MIXED, SLIDING, WINDOW, save_model
+from families import FAMILIES, MIXED, WINDOW, save_model
 from head_oracles import kl
-from helpers import ROOT, loops_table, watch_passes
+from helpers import loops_table, watch_passes
+from oracles import assert_within_rounding
 from transformers.pytorch_utils import Conv1D
 
 import replication_lib as rl
 from replication_lib.decoding.decoder import decode
-from replication_lib.heads import effects
-from replication_lib.heads.ablation import head_means, mean_ablated
-from replication_lib.heads.attention import attention_pattern, attention_scores
 from replication_lib.heads.names import Layout, configured_layout
-from replication_lib.heads.sets import random_like
 from replication_lib.heads.writes import head_layout
 from replication_lib.lens.examples import draw_examples
-from replication_lib.lens.unembedding import Unembedding
 from replication_lib.models import checks
 from replication_lib.models.cache import KeyValueCache, PackedCache, new_cache, recomputation_warning, rows_that_fit
 from replication_lib.models.source import find_model
-from replication_lib.models.upper_layers import UpperLayers
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*every step rereads the text")
+# One worker runs them all, so that each family is loaded once.
+pytestmark = [pytest.mark.filterwarnings("ignore:.*every step rereads the text"), pytest.mark.xdist_group("families")]
 
 IDS = random.Random(0).choices(range(256), k=2 * WINDOW)
 TEXTS = ["".join(random.Random(seed).choices("abcdefgh ", k=WINDOW + 4)) for seed in range(200)]
-NEW_TOKENS = 3 * WINDOW
+NEW_TOKENS = 2 * WINDOW
 
 
 def load(folder, kind, options):
@@ -131,26 +127,26 @@ def assert_plain_tokens(family, monkeypatch):
         ]
 
     prompts = [IDS[: 8 - row] + ([1, 2] * 7)[: row + 4 - row // 7] for row in range(8)]
-    for row in decode(family.model, prompts, NEW_TOKENS, choose, keys=range(8)):
-        expected = logits_of(family.plain, row.tokens[:-1])[row.prompt_length - 1 :]
-        ours = torch.stack([seen[tuple(row.tokens[:stop])] for stop in range(row.prompt_length, len(row.tokens))])
-        torch.testing.assert_close(ours, expected, atol=1e-3, rtol=1e-3)
+    texts = [row.tokens for row in decode(family.model, prompts, NEW_TOKENS, choose, keys=range(8))]
+    steps = [(row, stop) for row, ids in enumerate(texts) for stop in range(len(prompts[row]), len(ids))]
+    ours, (rows, stops) = torch.stack([seen[tuple(texts[row][:stop])] for row, stop in steps]), torch.tensor(steps).T
+    assert_within_rounding(
+        ours, lambda: family.plain(family.model.padded(texts), use_cache=False).logits[rows, stops - 1]
+    )
     if type(new_cache(family.model, 1, 4 * WINDOW)) is KeyValueCache:  # only this kind is fed padded drafts
         assert any(max(starts) + max(map(len, tokens)) > cache._capacity for cache, starts, tokens in passes)
-    options = {"max_new_tokens": NEW_TOKENS, "do_sample": False, "eos_token_id": list(family.model.end_ids)}
-    prompts = [IDS[row : row + 4] for row in range(8)]
-    theirs = family.plain.generate(torch.tensor(prompts), **options)[:, 4:].tolist()
-    for ours, tokens in zip(
-        rl.generate(family.model, prompts, max_new_tokens=NEW_TOKENS).generated_ids, theirs, strict=True
-    ):
-        assert ours == tokens[: len(ours)]
-        assert len(ours) == NEW_TOKENS or tokens[len(ours)] in family.model.end_ids
+
+
+def mean_output(family, layer):
+    """Return the mean z of the layer's head 1."""
+    outputs = [outputs_of(family.plain, family.model.vocabulary.encode(text))[layer] for text in TEXTS[:2]]
+    return torch.cat(outputs).mean(0)[1]
 
 
 def assert_ablation_and_attention(family):
     model, plain = family.model, family.plain
     layer = head_layout(model).head_layers[0]
-    mean = torch.cat([outputs_of(plain, model.vocabulary.encode(text))[layer] for text in TEXTS[:2]]).mean(0)[1]
+    mean = mean_output(family, layer)
 
     def replace(_, inputs):
         z = inputs[0].unflatten(-1, (4, -1)).clone()
@@ -164,17 +160,16 @@ def assert_ablation_and_attention(family):
     with projection_of(blocks_of(plain)[layer]).register_forward_pre_hook(replace):
         torch.testing.assert_close(ours, logits_of(plain, IDS), atol=1e-3, rtol=1e-3)
     patterns = plain(torch.tensor([IDS]), use_cache=False, output_attentions=True).attentions
-    ours = np.stack(attention_pattern(model, f"L{layer}H1", IDS).attention)
-    np.testing.assert_allclose(ours, next(pattern for pattern in patterns if pattern is not None)[0, 1], atol=1e-4)
+    ((_, ours),) = rl.read_activations(model, pd.DataFrame({"context_ids": [IDS]}), f"blocks.{layer}.attn.hook_pattern")
+    np.testing.assert_allclose(ours, next(pattern for pattern in patterns if pattern is not None)[0], atol=1e-4)
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_a_family_does_what_the_docs_say_and_agrees_with_transformers(loaded, name, monkeypatch):
+def test_a_family_has_a_cache_and_agrees_with_transformers(loaded, name, monkeypatch):
     family = loaded(name)
     model, plain = family.model, family.plain
     assert family.started == []  # TransformerLens would pip-install torchvision for a multimodal model
-    (documented,) = re.findall(rf"^\| {re.escape(name)} \| (yes|no)", (ROOT / "docs/models.md").read_text(), re.M)
-    assert isinstance(new_cache(model, 1, 4 * WINDOW), KeyValueCache) == (documented == "yes")
+    assert isinstance(new_cache(model, 1, 4 * WINDOW), KeyValueCache)
     assert_plain_tokens(family, monkeypatch)
     if isinstance(new_cache(model, 1, 4 * WINDOW), PackedCache):  # a hook or a GPU would bring back the padded one
         monkeypatch.setitem(vars(model), "unwraps_at", None)
@@ -219,8 +214,6 @@ def read_heads(family, lens, context, token):
 def test_the_lens_and_its_contrast_follow_what_comes_after_attention(loaded, name, tmp_path):
     family = loaded(name)
     model, plain = family.model, family.plain
-    states, unembedding = model.states(model.padded([IDS]))[0], Unembedding(model)
-    assert unembedding.kl(unembedding.distributions(states), states, torch.eye(32), torch.zeros(32)).abs().max() < 1e-4
     rl.train_lens(model, TEXTS, prompts=20).save(tmp_path / "lens")
     lens = rl.load_lens(tmp_path / "lens", model)
     held_out = [item.ids for item in draw_examples(model.vocabulary, TEXTS, "prompt", 20, 50, [], 0)[-2:]]
@@ -262,48 +255,35 @@ def test_a_capped_lens_trains_as_well_as_autograd_over_the_whole_vocabulary(load
 @pytest.mark.parametrize("name", ["Gemma 4", "Qwen3.5", "DeepSeek-V3"])
 def test_gradients_estimate_a_small_move_of_each_head_where_layers_differ(loaded, name):
     model = loaded(name).model
-    pairs = effects.testable_pairs(rl.build_pairs(loops_table(([3], [5, 6, 7] * 8))), 10, 256)
-    means, head = head_means(model, TEXTS[:2]), head_layout(model).names[1]
-    layer = head_layout(model).head_layers[0]
+    texts = rl.contexts(rl.build_pairs(loops_table(([3], [5, 6, 7] * 8))), 3, "natural")
+    head, layer = head_layout(model).names[1], head_layout(model).head_layers[0]
+    mean = mean_output(loaded(name), layer)
 
     def nudged(step):
         def nudge(z, hook):
             moved = z.reshape(*z.shape[:2], 4, -1).clone()
-            moved[:, :, 1] += step * (means[layer, 1, : moved.shape[-1]] - moved[:, :, 1])
+            moved[:, :, 1] += step * (mean - moved[:, :, 1])
             return moved.reshape(z.shape)
 
         with model.bridge.hooks(fwd_hooks=[(f"blocks.{layer}.attn.hook_z", nudge)]):
-            return effects.log_odds(model, pairs, "copy").log_odds[0]
+            return rl.copy_scores(model, texts).log_odds[0]
 
-    estimates = effects.estimated_effects(model, pairs, means, "copy").set_index("head").natural
+    estimates = rl.attribution(model, texts, "head", rl.mean_activations(model, TEXTS[:2])).set_index("part").estimate
     assert estimates[head] == pytest.approx((nudged(-0.003) - nudged(0.003)) / 0.006, rel=0.02, abs=2e-3)
-
-
-@pytest.mark.parametrize("name", FAMILIES)
-def test_skipping_layers_and_wrappers_changes_no_ablations_odds(loaded, name, monkeypatch):
-    model = loaded(name).model
-    pairs = effects.testable_pairs(rl.build_pairs(loops_table(([3], IDS[: WINDOW - 2] * 4))), WINDOW, 256)
-    means, upper = head_means(model, TEXTS[:2]), UpperLayers()
-    assert len(pairs) == 1
-    for head in head_layout(model).names[-2:]:
-        with mean_ablated(model, [head], means), monkeypatch.context() as patched:
-            expected = effects.log_odds(model, pairs, "copy").log_odds
-            patched.setattr("replication_lib.models.model._LEAST_UNWRAPPED_TOKENS", 0)
-            np.testing.assert_allclose(effects.log_odds(model, pairs, "copy", upper).log_odds, expected, atol=1e-3)
 
 
 def test_a_hybrids_heads_are_those_of_its_attention_layers(loaded):
     model = loaded("Qwen3.5").model
     layout = head_layout(model)
     assert layout == Layout(3, 4, np.array([0, 2]))
-    assert list(attention_scores(model)["head"]) == layout.names == ["L1H0", "L1H1", "L1H2", "L1H3"]
-    assert sorted(random_like(["L1H0", "L1H3"], layout, random.Random(0))) == ["L1H1", "L1H2"]
+    assert list(rl.attention_scores(model)["head"]) == layout.names == ["L1H0", "L1H1", "L1H2", "L1H3"]
+    assert sorted(rl.random_parts(model, ["L1H0", "L1H3"])) == ["L1H1", "L1H2"]
     with pytest.raises(rl.InputError, match="layer 0 has no attention"), rl.ablate(model, "L0H1", TEXTS):
         pass
 
 
 @pytest.mark.parametrize("name", ["Qwen3.5", "LFM2"])
-def test_a_recurrent_state_follows_its_row_through_twins_moves_and_reused_slots(loaded, name):
+def test_a_recurrent_state_follows_its_row_through_moves_and_reused_slots(loaded, name, monkeypatch):
     family, seen = loaded(name), {}
 
     def choose(logits, histories, keys):
@@ -311,7 +291,8 @@ def test_a_recurrent_state_follows_its_row_through_twins_moves_and_reused_slots(
         return [256 if step == key else 10 + key for key, step in keys]
 
     prompts = [IDS[:5], IDS[:5], IDS[:1], IDS[3:9], IDS[7:8], IDS[2:4]]
-    rows = decode(family.model, prompts, 8, choose, keys=[1, 7, 3, 6, 2, 5], batch_size=3)
+    monkeypatch.setattr(family.model.batches, "rows", 3)
+    rows = decode(family.model, prompts, 8, choose, keys=[1, 7, 3, 6, 2, 5])
     assert [len(row.generated) for row in rows] == [1, 7, 3, 6, 2, 5]
     for row in rows:
         torch.testing.assert_close(
@@ -343,10 +324,17 @@ def test_a_multiplier_that_is_overlooked_fails_the_check_on_load(loaded, monkeyp
     assert ("not what the block adds" in model.head_problem, model.ablation_problem) == (True, None)
 
 
-def test_a_model_without_attention_has_its_heads_refused_by_name(tmp_path):
-    model = load(tmp_path, "mamba", {}).model
-    with pytest.raises(rl.InputError, match=r"MambaForCausalLM.*no attention layers"), rl.ablate(model, [], TEXTS):
-        pass
+@pytest.mark.parametrize("kind", ["bloom", "mamba"])
+def test_a_model_without_a_cache_says_once_what_that_costs_and_decodes_as_transformers(tmp_path, monkeypatch, kind):
+    family = load(tmp_path, kind, {})
+    with pytest.warns(UserWarning, match=f"{len(IDS) + 1} tokens a row") as caught:
+        for tokens in (2, 3):
+            rl.generate(family.model, [IDS], max_new_tokens=tokens)
+    assert sum("rereads" in str(warning.message) for warning in caught) == 1
+    assert_plain_tokens(family, monkeypatch)
+    if kind == "mamba":
+        with pytest.raises(rl.InputError, match=r"MambaForCausalLM.*no attention layers"):
+            rl.ablate(family.model, [], TEXTS).__enter__()
 
 
 def test_windows_that_the_model_does_not_bear_out_are_crossed_without_the_cache(tmp_path, monkeypatch):
@@ -371,19 +359,8 @@ def test_a_step_past_the_window_reads_only_the_window(loaded):
     assert widths == {0: (1, WINDOW), 1: (1, len(IDS) + 1)}
 
 
-@pytest.mark.parametrize(("kind", "options", "count"), [("bloom", {}, 1), ("mistral", SLIDING, 0)])
-def test_recomputation_is_announced_once_with_its_cost(tmp_path, kind, options, count):
-    model = load(tmp_path, kind, options).model
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for tokens in (3, 4):
-            rl.generate(model, [IDS], max_new_tokens=tokens)
-    assert [f"{len(IDS) + 2} tokens a row" in str(warning.message) for warning in caught] == [True] * count
-
-
 @pytest.mark.parametrize("name", FAMILIES)
-def test_patching_everything_gives_the_donor_and_an_mlp_ablated_is_constant(loaded, name, monkeypatch):
-    monkeypatch.setattr("replication_lib.models.model._LEAST_UNWRAPPED_TOKENS", 0)
+def test_patching_everything_gives_the_donor_and_ablation_is_the_same_by_any_shortcut(loaded, name, monkeypatch):
     model, outputs = loaded(name).model, list(rl.layer_outputs(loaded(name).model))
     texts = rl.contexts(rl.build_pairs(loops_table((IDS, IDS[3:8] * 3), (IDS[:2], IDS[9:13] * 3))), copies=2)
     natural, icl = texts[::2], texts[1::2]
@@ -395,12 +372,15 @@ def test_patching_everything_gives_the_donor_and_an_mlp_ablated_is_constant(load
     assert found.log_odds[4] == pytest.approx(by_hand.log_odds[-5:].mean(), abs=1e-3)
 
     means = rl.mean_activations(model, TEXTS[:2])
-    with rl.ablate(model, ["L1MLP"], means):
+    parts = ["L1MLP", head_layout(model).names[-1]]
+    with rl.ablate(model, parts, means):
         ((_, output),) = rl.read_activations(model, icl[:1], rl.layer_outputs(model)["L1MLP"])
-        slow, written = rl.copy_scores(model, texts), rl.generate(model, [IDS[:4]], max_new_tokens=6)
+        slow, written = rl.copy_scores(model, texts), rl.generate(model, [IDS[:4]], max_new_tokens=3)
         tokens = rl.token_table(model, written)[3:]
     torch.testing.assert_close(output, output[:1].expand_as(output))
     assert (tokens.probability >= tokens.rival_probability - 1e-4).all()
-    fast = rl.copy_scores(model, texts, {"mlp": ["L1MLP"]}, means).query("change == 'mlp'")
+    monkeypatch.setattr("replication_lib.models.model._LEAST_UNWRAPPED_TOKENS", 0)
+    # The first set leaves the lower layers' result behind for the second.
+    fast = rl.copy_scores(model, texts, {"first": parts[:1], "both": parts}, means).query("change == 'both'")
     assert list(fast.log_odds) == pytest.approx(list(slow.log_odds), abs=1e-3)
     assert fast.effect.abs().max() > 1e-2

@@ -6,21 +6,18 @@ from copy import deepcopy
 import numpy as np
 import pytest
 import torch
+from families import FAMILIES, save_model
 from helpers import PYTHIA
 from oracles import plain
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import GenerationConfig, PreTrainedTokenizerFast, RepetitionPenaltyLogitsProcessor
 
 import replication_lib as rl
-from replication_lib.decoding import penalties
-from replication_lib.decoding.choosers import greedy
-from replication_lib.decoding.decoder import Row, decode
-from replication_lib.decoding.engines import Setup, deployment, llama_cpp_arguments, vllm_arguments
-from replication_lib.decoding.guard import Guard
-from replication_lib.decoding.guarded_rows import finish_guarded, guarded
-from replication_lib.decoding.pressure import Design, Pressure
+from replication_lib.decoding.guard import Pressure
 from replication_lib.decoding.remedies import REMEDIES
 from replication_lib.decoding.remedy_choosers import chooser
+from replication_lib.detect.guard import Guard
+from replication_lib.methods.remedies.engines import Setup, deployment, llama_cpp_arguments, vllm_arguments
 from replication_lib.models.vocabulary import Vocabulary
 from replication_lib.tools.cure.tasks import MOST_TASKS, wanted_tasks
 
@@ -51,6 +48,14 @@ def kept_by_guard(vocabulary, text, prompt="Go on.", step=1, reason="length"):
     return None
 
 
+def amounts(vocabulary, ids, alarms=1, prompt="", resumed=0, limit=400):
+    """Return what the guard takes off each token's logit, where that is not 0."""
+    guard = Guard(vocabulary, vocabulary.encode(prompt), {0}, limit, retries=3)
+    guard.alarms, guard.resumed = alarms, resumed
+    logits = Pressure(guard)(torch.zeros(vocabulary.size), ids)
+    return {token: -logits[token].item() for token in logits.nonzero()[:, 0].tolist()}
+
+
 @pytest.mark.parametrize(
     ("text", "kept"),
     [
@@ -79,15 +84,13 @@ def test_a_line_for_each_of_the_prompts_items_is_wanted_until_they_are_made_up_o
 
 def test_the_penalty_waits_for_an_alarm_spares_digits_and_doubles(pythia):
     vocabulary = pythia.vocabulary
-    guard, ids = Guard(vocabulary, [1], {0}, 400, retries=3), vocabulary.encode("1. red apple pie\n2. red apple")
-    assert guard.amounts(ids) == {}
+    ids = vocabulary.encode("1. red apple pie\n2. red apple")
     (pie,), (two,) = vocabulary.encode(" pie"), vocabulary.encode("2")
-    guard.alarms = 1
-    first = guard.amounts(ids)
-    guard.alarms = 2
+    before, first, second = (amounts(vocabulary, ids, alarms) for alarms in range(3))
+    assert before == {}
     assert two not in first
     assert first[pie] == pytest.approx(0.8 * 1.75 + 0.6)
-    assert guard.amounts(ids)[pie] == pytest.approx(2 * first[pie])
+    assert second[pie] == pytest.approx(2 * first[pie])
 
 
 def test_an_echo_counts_only_in_prose_that_ran_out_of_tokens_and_was_not_given(pythia):
@@ -125,15 +128,15 @@ def test_no_right_answer_to_a_task_raises_an_alarm(pythia):
     ],
 )
 def test_the_end_is_favoured_only_where_an_answer_could_end(pythia, prompt, text, may_end):
-    pressure = Pressure(pythia.vocabulary, prompt, {0}, Design())
     ids = pythia.vocabulary.encode(text)
-    assert pressure.amounts(ids, 1, resumed=0, limit=2 * len(ids)).get(0) == (-5 if may_end else None)
+    assert amounts(pythia.vocabulary, ids, prompt=prompt, limit=2 * len(ids)).get(0) == (-5 if may_end else None)
 
 
 def test_the_penalty_on_a_common_word_does_not_grow_with_the_answer(pythia):
-    pressure, (the,) = Pressure(pythia.vocabulary, "", {0}, Design()), pythia.vocabulary.encode(" the")
+    (the,) = pythia.vocabulary.encode(" the")
     ids = [the if place % 20 == 10 else 5000 + place for place in range(4000)]
-    assert [pressure.amounts(ids, 1, resumed, 9000)[the] for resumed in (4000, 400)] == pytest.approx([4.8, 9.6])
+    found = [amounts(pythia.vocabulary, ids, resumed=resumed, limit=9000)[the] for resumed in (4000, 400)]
+    assert found == pytest.approx([4.8, 9.6])
 
 
 def test_the_rest_of_a_word_is_spared_even_where_a_lone_token_loses_its_space():
@@ -141,10 +144,9 @@ def test_the_rest_of_a_word_is_spared_even_where_a_lone_token_loses_its_space():
     backend = Tokenizer(models.WordLevel(pieces, "</s>"))
     backend.pre_tokenizer, backend.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
     vocabulary = Vocabulary(PreTrainedTokenizerFast(tokenizer_object=backend), len(pieces), 64)
-    pressure = Pressure(vocabulary, "", {0}, Design())
     assert vocabulary.decode([4]) == "sings"
-    assert {*pressure.amounts([2, 3, 4, 2], 1, 0, 9)} == {2, 4}
-    assert {*pressure.amounts([2, 3, 4, 2], 3, 0, 9)} == {2, 3, 4}  # by now, the loop may lie inside the word
+    assert {*amounts(vocabulary, [2, 3, 4, 2])} == {2, 4}
+    assert {*amounts(vocabulary, [2, 3, 4, 2], 3)} == {2, 3, 4}  # by now, the loop may lie inside the word
 
 
 def test_loops_go_and_an_answer_without_an_alarm_is_untouched(answers):
@@ -165,19 +167,18 @@ def test_plain_transformers_gives_the_decoders_tokens(pythia, answers, draws):
     assert theirs == (row.text, row.generated_ids, row.outcome == "ended", row.alarms, row.gave_up)
 
 
-def test_a_recurrent_layer_forgets_what_was_taken_back(save_tiny_model):
-    class GoesBackOnce(Guard):
-        def review(self, generated, finish_reason=None):
-            if len(generated) == 8 and not self.discarded:
-                self.discarded = 5
-                return 3
-            return None
+def test_a_recurrent_layer_forgets_what_was_taken_back(tmp_path, monkeypatch):
+    def goes_back_once(guard, generated, finish_reason=None):
+        if len(generated) == 8 and not guard.discarded:
+            guard.discarded = 5
+            return 3
+        return None
 
-    layers = {"layer_types": ["conv", "full_attention"], "block_multiple_of": 8, "num_key_value_heads": 2}
-    model = rl.load_model(save_tiny_model("lfm2", **layers))
-    row = guarded(Row([5, 6, 7], 3, 0, 12), GoesBackOnce(model.vocabulary, [5, 6, 7], {0}, 12, 3))
-    finish_guarded(model, [row], greedy)
-    assert row.guard.discarded and row.generated == decode(model, [[5, 6, 7]], 12)[0].generated
+    save_model(tmp_path, *FAMILIES["LFM2"])
+    model = rl.load_model(tmp_path)
+    monkeypatch.setattr(Guard, "review", goes_back_once)
+    before, after = (rl.generate(model, [[5, 6, 7]], max_new_tokens=12, remedy=remedy) for remedy in (None, "guard"))
+    assert after.discarded[0] and after.generated_ids[0] == before.generated_ids[0]
 
 
 def test_cutting_off_keeps_the_first_copy_and_ends(pythia, answers):
@@ -282,5 +283,3 @@ def test_a_short_line_escapes_dry_as_deployed_but_not_its_count_term(pythia):
         for name in ("dry", "dry_breakers", "dry_c")
     ]
     assert repeats == [False, True, False]
-    # The last 24 tokens, six lines, stand six times before.
-    assert penalties.dry_with_counts(1, logits[0], history, 0, {*history[1:4]})[history[0]] == 9 - 3 ** (6 - 2)

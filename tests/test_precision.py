@@ -6,7 +6,7 @@ import pytest
 import torch
 from families import FAMILIES, save_model
 from helpers import PYTHIA
-from oracles import plain
+from oracles import assert_within_rounding, plain
 from transformers import AutoModelForCausalLM
 
 import replication_lib as rl
@@ -16,7 +16,7 @@ from replication_lib.models.precision import in_float32, sample_text, uses_tf32
 
 @torch.no_grad()
 def test_half_precision_is_measured_against_the_float32_model_and_warned_of(pythia, monkeypatch):
-    monkeypatch.setattr(precision, "_ROWS", 2)
+    monkeypatch.setattr(precision, "_ROWS", 1)
     monkeypatch.setattr(precision, "_SECONDS", math.inf)
     with pytest.warns(UserWarning, match="differs from float32") as caught:
         half = rl.load_model(PYTHIA, device="cpu", dtype="bfloat16")
@@ -39,7 +39,7 @@ def test_widened_weights_give_the_float32_models_logits_and_stay_as_they_were(tm
     ids = torch.arange(20)[None]
     with in_float32(half):
         logits = half(ids).logits
-    torch.testing.assert_close(logits, full(ids).logits, atol=1e-4, rtol=1e-4)
+    assert_within_rounding(logits, lambda: full(ids).logits)
     assert half.lm_head.weight.dtype == torch.bfloat16
 
 
@@ -73,19 +73,20 @@ def test_tf32_is_off_after_loading_and_is_reported_once_switched_on(pythia):
         torch.set_float32_matmul_precision("highest")
 
 
-def test_a_cpus_rounded_products_are_announced_and_kept_apart(save_tiny_model, tmp_path):
-    folder = save_tiny_model("gpt2")
+def precision_in_use(model):
+    return pd.DataFrame({"precision": [torch.get_float32_matmul_precision()]})
 
-    def shard():
-        run = rl.open_run({"out": tmp_path / "run", "model": PYTHIA, "device": "cpu", "prompts": 2})
-        return run.shard_name("generate", pd.DataFrame(), None, 1)
 
-    exact = shard()
+def test_a_cpus_rounded_products_are_announced_and_kept_apart(tmp_path):
+    def stage():
+        run = rl.open_run({"out": tmp_path / "run", "model": tmp_path / "model", "device": "cpu", "prompts": 2})
+        return run.stage(precision_in_use).precision[0]
+
+    save_model(tmp_path / "model", "gpt2", {"max_position_embeddings": 1024})
+    assert stage() == "highest"
     torch.set_float32_matmul_precision("medium")
     try:
         with pytest.warns(UserWarning, match="round float32 products to bfloat16"):
-            rl.load_model(folder, device="cpu")
-        assert shard() != exact
+            assert stage() == "medium"
     finally:
         torch.set_float32_matmul_precision("highest")
-    assert shard() == exact

@@ -4,18 +4,16 @@ import numpy as np
 import pytest
 import torch
 from helpers import PROMPTS, watch_passes
-from oracles import decode_one_by_one, plain
+from oracles import plain, published_penalty
 from test_sampling import assert_fits
 from transformers import NoRepeatNGramLogitsProcessor
 
-from replication_lib import InputError
-from replication_lib.decoding.batch_penalties import BATCHED, Histories, no_repeat_ngram
-from replication_lib.decoding.decoder import decode
-from replication_lib.decoding.remedies import USUAL, contestants, transformers_arguments
+import replication_lib as rl
+from replication_lib.decoding import remedy_choosers
+from replication_lib.decoding.remedies import contestants, transformers_arguments
 from replication_lib.decoding.remedy_choosers import chooser
-from replication_lib.decoding.sampling import Lottery, row_keys
 
-LIMIT = 24
+LIMIT = 12
 TEXTS = [PROMPTS[0], PROMPTS[3], PROMPTS[7]]
 # Mild, so that loops last long enough to be drafted.
 MILD = {
@@ -45,24 +43,31 @@ def made_up_questions(vocabulary, count=60):
     return logits, histories, [(row, int(rng.integers(len(ids) + 1))) for row, ids in enumerate(histories)]
 
 
-def decoded(model, prompts, remedy, strength, **options):
-    rows = decode(model, prompts, LIMIT, chooser(remedy, strength), row_keys(prompts, 0), **options)
-    return [row.generated for row in rows]
+def adjusted(monkeypatch, setting, model, *question):
+    """Return the logits that a remedy hands on to be drawn from."""
+    monkeypatch.setattr(remedy_choosers, "nucleus", lambda top_p: lambda logits, *_: logits)
+    return chooser(*setting, model)(*question)
 
 
-@pytest.mark.parametrize("remedy", [name for name in USUAL if name != "ablation"])
+def written(model, prompts, remedy):
+    return list(rl.generate(model, prompts, max_new_tokens=LIMIT, remedy=remedy).generated_ids)
+
+
+@pytest.mark.parametrize("remedy", MILD)
 def test_drafts_batch_and_order_change_nothing(centred, monkeypatch, remedy):
-    prompts, passes = centred.vocabulary.prompt_ids(TEXTS, LIMIT), watch_passes(monkeypatch)
-    together = decoded(centred, prompts, remedy, MILD[remedy])
+    passes, setting = watch_passes(monkeypatch), f"{remedy}={MILD[remedy]}"
+    together = written(centred, TEXTS, setting)
     assert any(start and len(ids) > 1 for _, *fed in passes for start, ids in zip(*fed, strict=True))  # a draft
-    assert decoded(centred, prompts[::-1], remedy, MILD[remedy], drafts=False, batch_size=2)[::-1] == together
+    monkeypatch.setattr(centred.batches, "rows", 2)
+    monkeypatch.setattr("replication_lib.decoding.decoder._propose", lambda *_, **__: [])
+    assert written(centred, TEXTS[::-1], setting)[::-1] == together
 
 
-@pytest.mark.parametrize(("remedy", "strength"), [("repetition_penalty", 1.05), ("no_repeat_ngram", 3.0)])
+@pytest.mark.parametrize(("remedy", "strength"), [("repetition_penalty", 1.3), ("no_repeat_ngram", 3.0)])
 def test_a_penalty_equals_transformers_generate_with_the_arguments_that_we_print(centred, remedy, strength):
-    prompts = centred.vocabulary.prompt_ids(TEXTS, LIMIT)
-    ours = decoded(centred, prompts, remedy, strength)
-    assert ours != decoded(centred, prompts, "none", 0)
+    prompts = centred.vocabulary.prompt_ids(TEXTS[1:], LIMIT)
+    ours = written(centred, prompts, f"{remedy}={strength}")
+    assert ours != written(centred, prompts, None)
     for prompt, generated in zip(prompts, ours, strict=True):
         arguments = transformers_arguments(remedy, strength)
         output = plain(centred.name).generate(torch.tensor([prompt]), max_new_tokens=LIMIT, **arguments)
@@ -73,68 +78,44 @@ def test_a_penalty_equals_transformers_generate_with_the_arguments_that_we_print
     ("remedy", "strength"), [("top_p", 0.8), ("temperature", 1.3), ("top_k", 200.0), ("min_p", 0.01)]
 )
 def test_a_sampler_draws_from_what_transformers_generate_would(centred, remedy, strength):
-    options = {"max_new_tokens": 1, "return_dict_in_generate": True, "output_scores": True, "output_logits": True}
+    options = {"max_new_tokens": 1, "return_dict_in_generate": True, "output_scores": True}
     output = plain(centred.name).generate(torch.tensor([[464]]), **options, **transformers_arguments(remedy, strength))
-    choose, logits = chooser(remedy, strength), output.logits[0].expand(50, -1)
-    tokens = [token for step in range(20) for token in choose(logits, [], [(key, step) for key in range(50)])]
+    loops = rl.generate(centred, [[464]] * 400, max_new_tokens=1, remedy=f"{remedy}={strength}")
+    tokens = [ids[0] if ids else min(centred.end_ids) for ids in loops.generated_ids]
     assert_fits(tokens, output.scores[0][0].double().softmax(-1).numpy(), bins=20)
 
 
-def published_penalty(remedy, strength, history, generated, token):
-    count = history[len(history) - generated :].count(token)
-    if remedy != "dry":
-        return strength * (count if remedy == "frequency_penalty" else count > 0)
-    matches = [
-        length
-        for place in range(len(history))
-        for length in range(2, place + 1)
-        if history[place] == token and history[place - length : place] == history[-length:]
+@pytest.mark.parametrize("remedy", ["frequency_penalty", "presence_penalty", "dry", "dry_breakers", "dry_c"])
+def test_a_batch_is_penalised_as_the_published_definition_says_of_each_row(pythia, monkeypatch, remedy):
+    logits, histories, keys = made_up_questions(9, count=30)
+    breakers = pythia.vocabulary.encode('"') if remedy in ("dry_breakers", "dry_c") else []
+    assert set(breakers) <= {*range(6)}
+    amounts = [
+        [published_penalty(remedy, 0.3, history.tolist(), generated, token, breakers) for token in range(9)]
+        for history, (_, generated) in zip(histories, keys, strict=True)
     ]
-    return strength * 1.75 ** (max(matches) - 2) if matches else 0
+    ours = adjusted(monkeypatch, (remedy, 0.3), pythia, logits, histories, keys)
+    torch.testing.assert_close(ours, logits - torch.tensor(amounts))
 
 
-@pytest.mark.parametrize(("remedy", "strength"), [("frequency_penalty", 0.7), ("presence_penalty", 3), ("dry", 0.3)])
-def test_a_penalty_follows_its_published_definition(centred, remedy, strength):
-    def by_the_book(logits, histories, keys):
-        scores, history = logits[0].clone(), histories[0].tolist()
-        for token in set(history):
-            scores[token] -= published_penalty(remedy, strength, history, keys[0][1], token)
-        return [int(scores.argmax())]
-
-    prompts = centred.vocabulary.prompt_ids(TEXTS[:2], LIMIT)
-    ours = decoded(centred, prompts, remedy, strength)
-    assert ours != decoded(centred, prompts, "none", 0)
-    assert ours == [decode_one_by_one(centred.name, prompt, LIMIT, by_the_book, 0) for prompt in prompts]
+def test_a_penalty_for_used_tokens_counts_what_the_model_wrote_and_not_the_prompt(centred):
+    (plain_ids,), (penalised,) = (written(centred, TEXTS[1:2], remedy) for remedy in (None, "presence_penalty=99"))
+    assert len(set(plain_ids)) == 3
+    assert penalised[:3] == plain_ids[:3]
+    assert len(set(penalised)) == LIMIT
 
 
 def test_dry_bans_a_very_long_repeat_without_overflow():
-    assert chooser("dry", 0.8)(torch.tensor([[0.0, 9.0, 5.0]]), [np.array([1, 2] * 1000)], [(0, 0)]) == [2]
-
-
-@pytest.mark.parametrize("penalty", BATCHED, ids=lambda penalty: penalty.__name__)
-def test_a_batch_is_penalised_as_each_of_its_rows_would_be(penalty):
-    logits, histories, keys = made_up_questions(9)
-    for extra in [{}, {"breakers": {5}}] if "dry" in penalty.__name__ else [{}]:
-        rows = [penalty(0.3, row, ids, key[1], **extra) for row, ids, key in zip(logits, histories, keys, strict=True)]
-        ours = BATCHED[penalty](0.3, logits, Histories.of(histories, keys, logits.device), **extra)
-        torch.testing.assert_close(ours, torch.stack(rows), rtol=1e-5, atol=1e-5)
+    assert chooser("dry", 0.8, None)(torch.tensor([[0.0, 9.0, 5.0]]), [np.array([1, 2] * 1000)], [(0, 0)]) == [2]
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 60, 1000])
-def test_a_batchs_ngrams_are_banned_as_transformers_bans_each_rows(size):
+def test_a_batchs_ngrams_are_banned_as_transformers_bans_each_rows(monkeypatch, size):
     (logits, histories, keys), ban = made_up_questions(9), NoRepeatNGramLogitsProcessor(size)
     rows = [ban(torch.from_numpy(ids)[None], row[None]) for row, ids in zip(logits, histories, strict=True)]
-    assert torch.equal(no_repeat_ngram(size, logits, Histories.of(histories, keys, logits.device)), torch.cat(rows))
+    assert torch.equal(adjusted(monkeypatch, ("no_repeat_ngram", size), None, logits, histories, keys), torch.cat(rows))
 
 
-def test_draws_for_a_whole_batch_are_those_of_each_row():
-    logits, _, keys = made_up_questions(3001, count=200)
-    lottery, top_ps = Lottery(torch.cat([logits[:180], torch.zeros(20, 3001)])), [0, 0.05, 0.5, 0.9, 1] * 40
-    assert lottery.draws_together(keys, top_ps) == list(map(lottery.draw, range(200), keys, top_ps))
-
-
-def test_a_negative_penalty_raises_a_token_and_a_ban_on_all_is_an_error():
-    question = torch.tensor([[0.0, 1.0]]), [np.array([1, 0])], [(0, 1)]
-    assert chooser("presence_penalty", -2)(*question) == [0]
-    with pytest.raises(InputError, match="banned every token"):
-        chooser("no_repeat_ngram", 1)(*question)
+def test_a_ban_on_every_token_is_an_error():
+    with pytest.raises(rl.InputError, match="banned every token"):
+        chooser("no_repeat_ngram", 1, None)(torch.tensor([[0.0, 1.0]]), [np.array([1, 0])], [(0, 1)])

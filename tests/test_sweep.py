@@ -1,66 +1,61 @@
+"""04_top_p: its measures, and that everything follows when a user sweeps another remedy."""
+
+import json
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
-import torch
-from helpers import PROMPTS, loops_table, snapshot
-from oracles import next_logits, nucleus_probabilities
-from scipy import stats
+from helpers import ROOT, loops_table
 
 import replication_lib as rl
-from replication_lib.decoding import following
-from replication_lib.decoding.sampling import nucleus_chances
-from replication_lib.loops.pairs import context
+from replication_lib.runs.run import Run
 from replication_lib.runs.settings import resolve_settings
-from replication_lib.studies.top_p import exact, measures
-from replication_lib.studies.top_p import findings as report
-from replication_lib.studies.top_p.sweep import sweep
-
-
-def numbered(pairs):
-    return pairs.assign(pair=range(len(pairs)))
-
-
-def test_the_shared_pass_gives_what_sampling_each_context_gives(centred, monkeypatch):
-    monkeypatch.setattr(following, "LOGIT_ROWS", 7)  # so that rows cross from one chunk of logits to the next
-    pairs = numbered(rl.build_pairs(rl.generate(centred, PROMPTS, max_new_tokens=50)).head(2))
-    samples = measures.judged(sweep(centred, pairs, [0, 0.6, 1], [0, 2], 30, seed=5), pairs)
-    assert len(samples) == 24
-    assert {0, 30} < set(samples.survived)  # some leave at once, some later, and some never
-    for top_p, rows in samples.groupby("top_p"):
-        contexts = [context(pairs.iloc[row.pair], row.condition, row.cycle) for row in rows.itertuples()]
-        expected = rl.sample(centred, contexts, top_p=top_p, seed=5, max_new_tokens=30)
-        assert list(rows.generated_ids) == list(expected.generated_ids)
-        assert list(rows.ended) == list(expected.outcome == "ended")
-
-
-def test_a_cycle_is_swept_only_if_it_was_generated_and_fits(save_tiny_model):
-    model = rl.load_model(save_tiny_model("gpt2", n_positions=32))
-    pairs = numbered(rl.build_pairs(loops_table(([9], [1, 2] * 2), ([9], [1, 2, 3, 4] * 9))))
-    samples = sweep(model, pairs, [0.5], [0, 1, 2, 3], 20, seed=0)
-    assert samples.groupby("pair").cycle.max().tolist() == [1, 2]
-
-
-def test_shards_and_a_resume_change_no_sample(tmp_path, centred):
-    settings = {"profile": "smoke", "model": centred.name, "prompts": 12, "max_new_tokens": 40}
-    whole = rl.open_run(settings | {"out": tmp_path / "whole", "shard_size": 128})
-    pairs = whole.pairs(whole.loops())
-    expected = whole.top_p.samples(pairs)
-    split = rl.open_run(settings | {"out": tmp_path / "split", "shard_size": 1})
-    split.model = whole.model
-    pd.testing.assert_frame_equal(split.top_p.samples(pairs), expected)
-    first, *others = (tmp_path / "split" / "shards" / "top_p").iterdir()
-    first.unlink()
-    kept = snapshot(tmp_path / "split" / "shards")
-    pd.testing.assert_frame_equal(split.top_p.samples(pairs), expected)
-    assert others
-    assert kept.items() < snapshot(tmp_path / "split" / "shards").items()
-    reseeded = rl.open_run(settings | {"out": tmp_path / "whole", "shard_size": 128, "seed": 1})
-    reseeded.model = whole.model
-    assert list(reseeded.top_p.samples(pairs).generated_ids) != list(expected.generated_ids)
-
 
 UNIT = [1, 2, 3, 4]
-PAIRS = rl.build_pairs(loops_table(([9], UNIT * 8)))
+SWEPT = 'remedy, strengths = "top_p", top_p_values'
+
+
+def run_page(out, loops, *, swept=SWEPT, **parameters):
+    """Run the notebook's cells on these loops. Return its names, and all that it shows."""
+    cells = json.loads((ROOT / "notebooks" / "04_top_p.ipynb").read_text(encoding="utf-8"))["cells"]
+    first, *sources = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+    assert "".join(sources).count(SWEPT) == 1
+    shown = []
+    names = {"display": shown.append, "__name__": "__main__"}
+    exec(first, names)
+    names |= {"profile": "smoke", "out": out, "prompts": 2, "max_new_tokens": 24} | parameters
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setattr(Run, "loops", lambda run: loops)
+        patched.setattr(Run, "human_continuation", lambda run, prompt, tokens: [5, 6, 5, 6, 7])
+        for name in ("answer", "details", "plot_means"):
+            make = getattr(rl, name)
+            patched.setattr(rl, name, lambda *given, make=make, **more: shown.append(make(*given, **more)) or shown[-1])
+        for source in sources:
+            exec(source.replace(SWEPT, swept), names)
+    return SimpleNamespace(**names, shown=shown)
+
+
+@pytest.fixture(scope="module")
+def made_up(tmp_path_factory):
+    """A model that keeps to its unit if it has seen two copies, in either condition, and otherwise ends."""
+
+    def sweep(model, prompts, remedy, strengths, seed, max_new_tokens):
+        texts = [list(ids[-4:]) * 6 if list(ids).count(1) >= 2 else [] for ids in prompts]
+        rows = [(row, value, ids, "cycle" if ids else "ended") for row, ids in enumerate(texts) for value in strengths]
+        return pd.DataFrame(rows, columns=["row", "strength", "generated_ids", "outcome"])
+
+    units = [[1, 2, 3, 10 + number] for number in range(12)]
+    # Then: a unit that is already there, one with only two copies, and one with no room after its second.
+    others = [([9], units[0] * 8), ([9], UNIT * 2), ([9] * 2020, [1, 2, 3, 5] * 3)]
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setattr(rl, "sweep", sweep)
+        loops = loops_table(*(([9], unit * 8) for unit in units), *others)
+        return run_page(tmp_path_factory.mktemp("run"), loops, top_p_cycles=[0, 1, 2], top_p_pairs=20)
+
+
+def test_a_unit_is_swept_once_at_the_cycles_that_were_generated_and_fit(made_up):
+    assert made_up.samples.groupby("pair").cycle.max().to_dict() == dict.fromkeys(range(12), 2) | {13: 1, 14: 1}
 
 
 @pytest.mark.parametrize(
@@ -74,81 +69,34 @@ PAIRS = rl.build_pairs(loops_table(([9], UNIT * 8)))
         ([], True, (False, False, 0, 0, False)),
     ],
 )
-def test_each_measure_of_a_sample(ids, ended, expected):
-    row = measures.judged(pd.DataFrame({"pair": [0], "generated_ids": [ids], "ended": [ended]}), PAIRS).iloc[0]
+def test_each_measure_of_a_sample(made_up, ids, ended, expected):
+    row = made_up.judged(pd.DataFrame({"pair": [13], "generated_ids": [ids], "ended": [ended]})).iloc[0]
     assert (row.repeats, row.still_looping, row.rouge_l, row.survived, row.never_left) == expected
     assert np.isnan(row.rouge_l_if_repeats) == (not row.repeats)
 
 
-def test_a_gap_that_is_only_the_numbering_vanishes_at_equal_copies():
-    rows = [
-        (pair, condition, cycle, cycle + extra, 0.9, UNIT * 6 if cycle + extra >= 2 else [7], False)
-        for pair in range(12)
-        for condition, extra in [("natural", 0), ("icl", 1)]
-        for cycle in range(3)
-    ]
-    columns = ["pair", "condition", "cycle", "copies_in_context", "top_p", "generated_ids", "ended"]
-    samples = measures.judged(pd.DataFrame(rows, columns=columns), pd.concat([PAIRS] * 12))
-    overall = measures.overall_differences(samples).query("measure == 'rouge_l'")
-    assert list(overall["mean"]) == pytest.approx([-1 / 3, 0])
-    gaps = measures.differences(samples).query("measure == 'still_looping'")
-    assert list(zip(gaps.step, gaps["mean"], strict=True)) == [(0, 0), (1, -1), (2, 0), (1, 0), (2, 0)]
-    surfaces = measures.surfaces(samples, 24).query("measure == 'survived' and alignment == 'copies_in_context'")
-    assert list(surfaces["mean"]) == [0, 24, 0, 24]
-    assert (surfaces.low < surfaces.high).all()
+def test_a_gap_that_is_only_the_numbering_vanishes_at_equal_copies(made_up):
+    overall = made_up.overall.query("measure == 'rouge_l'").set_index("alignment")["mean"]
+    assert overall.to_dict() == pytest.approx({"cycle": -(12 / 3 + 2 / 2) / 14, "copies_in_context": 0})
+    survived = made_up.surfaces.query("measure == 'survived' and alignment == 'copies_in_context' and top_p > 0")
+    assert list(zip(survived.step, survived["mean"], strict=True)) == [(1, 0), (2, 24)] * 2
+    assert (survived.low < survived.high).all()
+    assert made_up.shown[0].layout.title.text.startswith("The paper’s Figure 3")
 
 
-def test_a_models_markup_stays_text_in_the_table_of_samples(pythia):
-    unit = pythia.vocabulary.encode(" <img src=x>")
-    pairs = rl.build_pairs(loops_table((pythia.vocabulary.encode("<script>"), unit * 3)))
-    row = {"pair": 0, "condition": "natural", "cycle": 0, "top_p": 0.5, "generated_ids": unit * 3, "ended": False}
-    html = report.samples_table(measures.judged(pd.DataFrame([row]), pairs), pairs, pythia.vocabulary).html
-    assert html.count(" &lt;img src=x&gt;</span>") == 3
-    assert "<img" not in html
-    assert "<script" not in html
+def test_one_edit_sweeps_temperature_and_the_tables_figures_and_answer_follow(tmp_path, centred):
+    unit = centred.vocabulary.encode(" <img src=x>")
+    swept = 'remedy, strengths = "temperature", [0, 1.5]'
+    page = run_page(tmp_path, loops_table((unit * 3, unit * 4)), swept=swept, model=centred.name, seed=3)
+    samples = rl.load_run(tmp_path).table("temperature_samples").query("temperature == 1.5")
+    expected = rl.sample(centred, page.starts.context_ids, 1, 3, max_new_tokens=24, remedy="temperature=1.5")
+    assert list(samples.generated_ids) == list(expected.generated_ids)
+    texts = [item.html if hasattr(item, "html") else str(item.layout) for item in page.shown]
+    assert all("temperature" in text and "top-p" not in text and "Figure 3" not in text for text in texts)
+    assert "(temperature 1.5) after 1 copy takes the share of stuck texts from 100% to 0%" in "".join(texts)
+    assert "&lt;img" in "".join(texts) and "<img" not in "".join(texts)
 
 
 @pytest.mark.parametrize("typed", ["0,0.3", "0.3 0 0.3", "[0.0; .3]", (0, 0.1 * 3), np.array([0.3, 0])])
 def test_a_grid_means_the_same_however_it_is_typed(typed):
     assert resolve_settings({"top_p_values": typed}).top_p_values == [0, 0.3]
-
-
-@pytest.mark.parametrize("spread", [0, 0.3, 3, 30])
-def test_a_tokens_chance_is_its_share_of_the_sorted_nucleus(spread):
-    logits, top_ps = spread * torch.randn(6, 3000, generator=torch.Generator().manual_seed(0)), [0, 0.3001, 0.9001, 1]
-    tokens = logits.argsort(descending=True, stable=True)[range(6), [0, 1, 5, 100, 1500, 2999]]
-    expected = [
-        [nucleus_probabilities(row, p)[token] for p in top_ps] for row, token in zip(logits, tokens, strict=True)
-    ]
-    assert nucleus_chances(logits, tokens, top_ps).numpy() == pytest.approx(np.array(expected), rel=1e-3, abs=1e-12)
-
-
-def test_samples_survive_as_often_as_the_exact_chance_says(centred):
-    pairs = numbered(rl.build_pairs(rl.generate(centred, PROMPTS, max_new_tokens=50)).head(1))
-    chances, uncertain = exact.exact_survival(centred, pairs, [0.6, 0.9], [1, 3], 5), 0
-    assert len(chances) == 2 * 2 * 2 * 3
-    for (pair, condition, cycle, top_p), cell in chances.groupby(["pair", "condition", "cycle", "top_p"]):
-        ids, unit, product = context(pairs.iloc[pair], condition, cycle), list(pairs.unit_ids[pair]) * 5, [1]
-        for step in range(5):
-            product.append(
-                product[-1] * nucleus_probabilities(next_logits(centred.name, ids + unit[:step]), top_p)[unit[step]]
-            )
-        assert list(cell.chance) == pytest.approx([product[tokens] for tokens in cell.tokens], abs=2e-3)
-        if cycle == 3:
-            samples = rl.sample(centred, [ids] * 200, top_p=top_p, max_new_tokens=5).generated_ids
-            for row in cell.itertuples():
-                kept = sum(sample[: row.tokens] == unit[: row.tokens] for sample in samples)
-                assert stats.binomtest(kept, 200, min(1, row.chance)).pvalue > 0.001
-                uncertain += 0.1 < row.chance < 0.9
-    assert uncertain >= 4
-
-
-def test_the_exact_curve_stands_beside_the_share_of_the_same_pairs_samples():
-    cell = {"condition": "natural", "cycle": 2, "top_p": 0.9}
-    chances = pd.DataFrame({"pair": [0, 0, 1, 1], "tokens": [1, 5] * 2, "chance": [1, 0.5, 0.5, 0.1], **cell})
-    curves = exact.survival_curves(chances, pd.DataFrame({"pair": [1, 0], "survived": [4, 5], **cell}))
-    assert curves[["exact", "mean"]].to_numpy().tolist() == [[0.75, 1], [0.3, 0.5]]
-    assert (
-        "another 5 tokens is 30.0%. An estimate from the 2 samples is far rougher: 9% to 91%"
-        in report.exact_findings(curves).text
-    )

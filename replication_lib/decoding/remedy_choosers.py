@@ -91,7 +91,7 @@ def retries_of(remedy: str) -> int | None:
     return None if remedy == UNTOUCHED else REMEDIES[remedy].retries
 
 
-def chooser(remedy: str, strength: float, model: Model | None = None, top_p: float = 0) -> Chooser:
+def chooser(remedy: str, strength: float, model: Model, top_p: float = 0) -> Chooser:
     """Apply the remedy, and then draw at `top_p`. Ablation changes the model and not the choice, so it adds nothing."""
     if remedy in (UNTOUCHED, "ablation"):
         return nucleus(top_p)
@@ -100,11 +100,11 @@ def chooser(remedy: str, strength: float, model: Model | None = None, top_p: flo
     if arguments := transformers_arguments(remedy, strength):
         return _as_transformers(arguments, top_p)
     entry = REMEDIES[remedy]
-    if model and remedy == MODEL_DEFAULTS:
+    if remedy == MODEL_DEFAULTS:
         return _as_transformers(model_defaults(model), top_p)
-    if entry.penalty is None or (entry.breakers and model is None):
+    if entry.penalty is None:
         raise InputError(f'{remedy} is more than a rule for choosing. Use generate(model, prompts, remedy="{remedy}").')
-    extra = {"breakers": _tokens_with(model.vocabulary.tokenizer, entry.breakers)} if model and entry.breakers else {}
+    extra = {"breakers": _tokens_with(model.vocabulary.tokenizer, entry.breakers)} if entry.breakers else {}
     return _penalised([partial(getattr(penalties, entry.penalty), strength, **extra)], top_p)
 
 

@@ -1,1 +1,0 @@
-"""A folder for each notebook: what that study alone needs."""
