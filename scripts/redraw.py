@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 
 import pandas as pd
 from plotly.graph_objects import Figure
-from tables import FIGURES, description, read, unbeaten_scores, write_pages
+from tables import FIGURES, read, unbeaten_scores, write_pages
 
 import replication_lib as rl
 from replication_lib.heads.names import PAPER_HEADS
@@ -21,7 +21,8 @@ _WHY = [f"why/{name}" for name in ("pythia-70m", "gpt2", "SmolLM2-135M-Instruct"
 def take_tables(run_folder: Path, name: str | None, why: bool = False, only: str = "") -> None:
     """Replace a folder here with the run's tables of the kinds already published. Others hold the corpus's text."""
     run, parent = rl.load_run(run_folder), FIGURES / "why" if why else FIGURES
-    corpora = {description(path.parent.name)["corpus"]["fingerprint"] for path in FIGURES.glob("*/scorecard_e*.csv")}
+    published = [path.with_name("run.json") for path in FIGURES.glob("*/scorecard_evidence.csv")]
+    corpora = {json.loads(path.read_bytes())["corpus"]["fingerprint"] for path in published}
     if only != "toy_outcomes" and corpora - {run.description["corpus"]["fingerprint"]}:  # that one has no picture
         raise SystemExit(f"{run_folder} is not a run on the Pile sample, which every caption here names.")
     tables = {path.stem: run.judged(path.stem) for path in parent.glob(f"*/{only}*.csv")}

@@ -345,14 +345,14 @@ def test_an_edited_notebooks_table_is_not_judged():
     [
         ("1.4b", confidence, "Figure 1", "Reproduces in pythia-1.4b"),
         ("70m", confidence, "Figure 1", "Reproduces in pythia-70m (the paper used pythia-1.4b)"),
-        ("1.4b", lambda: confidence(lead=-0.1), "Figure 1", "Reproduces in part in pythia-1.4b"),
+        ("1.4b", lambda: confidence(lead=-0.1), "Figure 1", "Partly reproduces in pythia-1.4b"),
         ("1.4b", lambda: confidence(-0.1, lead=-0.1), "Figure 1", "Does not reproduce in pythia-1.4b"),
         ("1.4b", confidence, "Figure 1 by the scripts", "Cannot be judged in pythia-1.4b"),
         ("1.4b", contrast, "Figure 2", "Reproduces in pythia-1.4b"),
         ("1.4b", samples, "Figure 3", "Reproduces in pythia-1.4b"),
         ("70m", lambda: loops(0.96) | icl(), "Table 2", "Reproduces in pythia-70m"),
         ("70m", lambda: loops(0.82) | icl(0.5), "Table 2", "Does not reproduce in pythia-70m"),
-        ("160m", lambda: loops(0.1) | icl(), "Table 2", "Reproduces as far as it can be judged in pythia-160m"),
+        ("160m", lambda: loops(0.1) | icl(), "Table 2", "Reproduces, as far as it was measured, in pythia-160m"),
         ("70m", training, "training curves", "Reproduces in our toy models"),
         ("70m", lambda: training(seeds=1), "training curves", "Unsettled, but points the same way"),
         ("70m", lambda: training({"uniform/kept": (0.4, 1000)}, 1), "training curves", "Unsettled, and points both"),
@@ -368,7 +368,7 @@ def test_the_line_says_which_claim_fails_and_keeps_a_models_name_as_text():
     line = rl.reproduction(made_up_run("<b>", confidence(lead=-0.1)), "Figure 1")
     assert "Found: confidence that grows with each copy. Not found: an early lead for Natural" in line.text
     assert "pythia-&lt;b&gt;" in line.html
-    with pytest.raises(rl.InputError, match="Figure 1"):
+    with pytest.raises(rl.InputError, match="Figure 4"):
         rl.reproduction(made_up_run("70m", {}), "Figure 4")
 
 

@@ -1,6 +1,7 @@
 """Whether one of the sources' figures reproduces in a run, in one line."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from html import escape
 from typing import Any
 
@@ -17,7 +18,7 @@ from .toys import NOT_LEARNT
 from .verdicts import combined, subject
 
 _FOUND, _PARTLY, _NOT_FOUND = "Found", "Found, where measured", "Not found"
-_FOR, _AGAINST, _UNKNOWN = "Too few data, but they point to", "Too few data, but they point against", "Cannot be judged"
+_FOR, _AGAINST, _UNKNOWN = "Seen, but uncertain", "Not seen, but uncertain", "Not measured"
 
 
 def reproduction(run: Run | StoredRun, name: str) -> Block:
@@ -32,17 +33,15 @@ def reproduction(run: Run | StoredRun, name: str) -> Block:
     evidence = run_evidence(stored, figure["tables"], views=1)
     known = {row.quantity: row for row in evidence.itertuples() if row.detail != NOT_LEARNT}
     states = defaultdict(list)
-    for claim, words in figure["claims"].items():
-        parts = [part for part in CLAIMS[claim].parts(figure.get("rule", FIXED)) if not part.minus]
-        if not CLAIMS[claim].extends:
-            parts = [part for part in parts if (part.model or CLAIMS[claim].model) == model]
+    for words, parts in _features(figure, model):
         states[_state(parts, known)].append(words)
+    if set(states) == {_UNKNOWN}:
+        return _line(figure, "cannot be judged", _where(figure, source, model), f"It needs {figure['needs']}.")
     order = [state for state in (_FOUND, _PARTLY, _NOT_FOUND, _FOR, _AGAINST, _UNKNOWN) if state in states]
-    reasons = " ".join(f"{state}: {'; '.join(states[state])}." for state in order)
-    if order == [_UNKNOWN]:
-        unlearnt = len(known) < len(evidence)
-        reasons = "Even the original text taught no copying." if unlearnt else "This run measured too little."
-    return _line(figure, _result(set(order)), _where(figure, source, model), reasons)
+    reasons = [f"{state}: {'; '.join(states[state])}." for state in order]
+    reasons += ["One seed gives no interval."] if source == "post" and evidence.n.max() == 1 else []
+    reasons += [text for about, text in figure.get("remarks", {}).items() if about == model]
+    return _line(figure, _result(set(order)), _where(figure, source, model), " ".join(reasons))
 
 
 def claimed_heads(run: Run | StoredRun) -> list[str]:
@@ -51,6 +50,17 @@ def claimed_heads(run: Run | StoredRun) -> list[str]:
     evidence = run_evidence(run if isinstance(run, StoredRun) else run.stored, figure["tables"], views=1)
     asked = [part.quantity for claim in figure["claims"] for part in CLAIMS[claim].parts(FIXED)]
     return list(evidence.detail[evidence.quantity.isin(asked) & evidence.quantity.str.endswith("contrast")].unique())
+
+
+def _features(figure: dict[str, Any], model: str) -> Iterator[tuple[str, list[Part]]]:
+    """Yield each thing that a figure shows, with those of its claim's parts that one model can test."""
+    for name, words in figure["claims"].items():
+        claim = CLAIMS[name]
+        parts = claim.parts(figure.get("rule", FIXED))
+        if isinstance(words, dict):
+            yield from ((side, [parts[number - 1] for number in numbers]) for side, numbers in words.items())
+        else:
+            yield words, [p for p in parts if not p.minus and (claim.extends or (p.model or claim.model) == model)]
 
 
 def _state(parts: list[Part], known: dict[str, Any]) -> str:
@@ -66,28 +76,27 @@ def _state(parts: list[Part], known: dict[str, Any]) -> str:
 
 
 def _result(states: set[str]) -> str:
-    found = states & {_FOUND, _PARTLY}
     if states == {_FOUND}:
         return "reproduces"
-    if found and states & {_NOT_FOUND, _AGAINST}:
-        return "reproduces in part"
+    if states & {_FOUND, _PARTLY} and states & {_NOT_FOUND, _AGAINST}:
+        return "partly reproduces"
     if _NOT_FOUND in states:
         return "does not reproduce"
     if {_FOR, _AGAINST} <= states:
-        return "is unsettled, and points both ways"
+        return "is unsettled, and points both ways,"
     if _AGAINST in states:
-        return "is unsettled, and points the other way"
+        return "is unsettled, and points the other way,"
     if _FOR in states:
-        return "is unsettled, but points the same way"
-    return "reproduces as far as it can be judged" if found else "cannot be judged"
+        return "is unsettled, but points the same way,"
+    return "reproduces, as far as it was measured,"
 
 
 def _where(figure: dict[str, Any], source: str, model: str) -> str:
     """A subject's brackets, if any, list its departures from the source's method."""
     name, departures, _ = model.partition(" (")
     theirs = figure.get("models", [SOURCES[source]["model"]])
-    where = f" in {'our ' if source == 'post' else ''}{name}{', with changed settings' if departures else ''}"
-    return where if name in theirs else f"{where} (the {source} used {listed(theirs)})"
+    asides = [f"the {source} used {listed(theirs)}"] * (name not in theirs) + ["settings changed"] * bool(departures)
+    return f" in {'our ' if source == 'post' else ''}{name}" + (f" ({'; '.join(asides)})" if asides else "")
 
 
 def _line(figure: dict[str, Any], result: str, where: str, reasons: str) -> Block:
