@@ -5,13 +5,12 @@ import json
 
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from openpyxl import Workbook
 
 import replication_lib as rl
 from replication_lib.text.prompts import draw_prompts
-from replication_lib.text.spreadsheets import spreadsheet_records
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(as its header|look like rows)")
 
@@ -49,6 +48,7 @@ FILES = {
     "objects.json": json.dumps([{"Text": text, "score": float("nan")} for text in TEXTS], indent=2),
     "strings.json.gz": json.dumps(TEXTS),
     "wrapped.json": json.dumps({"version": 1, "data": [{"text": text} for text in TEXTS]}),
+    "wrapped beside scores.json": json.dumps({"scores": [{"mean": 1}], "data": [{"text": text} for text in TEXTS]}),
     "columns.json": json.dumps({"text": TEXTS, "id": list(range(len(TEXTS)))}),
     "named columns.json": json.dumps({"columns": ["text"], "data": [{"text": text} for text in TEXTS]}),
     "lines.json": JSONL,
@@ -72,15 +72,16 @@ def test_files_as_people_save_them_give_the_same_texts(tmp_path, name):
     assert rl.load_corpus(write(tmp_path / name, FILES[name])) == TEXTS
 
 
+@settings(max_examples=150)
 @given(
     st.lists(st.text('ab ,;|\t"\n', min_size=1).filter(lambda text: "a" in text), min_size=1, max_size=4),
     st.sampled_from(",;\t"),
     st.sampled_from([["text"], ["text", "id"], ["id", "text"]]),
 )
-def test_any_texts_survive_a_spreadsheet(texts, separator, header):
+def test_any_texts_survive_a_spreadsheet(tmp_path_factory, texts, separator, header):
     rows = [[text if name == "text" else "1" for name in header] for text in texts]
-    records = spreadsheet_records(io.StringIO(as_csv([header, *rows], separator)), ("text",), "file")
-    assert [record.text("text") for record in records] == texts
+    path = write(tmp_path_factory.getbasetemp() / "any texts.csv", as_csv([header, *rows], separator))
+    assert rl.load_corpus(path) == texts
 
 
 def test_parquet_text_and_another_column(tmp_path):

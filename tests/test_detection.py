@@ -6,10 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from replication_lib.detect.detection import find_loops, is_cut_off, lost_characters
-from replication_lib.detect.exact import exact_loops
-from replication_lib.errors import InputError
-from replication_lib.loops import counting, recycled
+import replication_lib as rl
+from replication_lib.detect import counting, recycled
 
 SCRIPTS = {
     "latin": string.ascii_lowercase,
@@ -56,6 +54,72 @@ def copies_of(kind, script):
     }[kind]
 
 
+def exact_loops_by_brute_force(text, least):
+    """Try every unit at every place. A last copy may lack two closing blanks, and blanks alone need to be long."""
+    found = []
+    for onset in range(len(text)):
+        for period in range(1, len(text) - onset):
+            unit, end = text[onset : onset + period], onset + period
+            while end < len(text) and text[end] == text[end - period]:
+                end += 1
+            lacking, at_end = (unit * 3)[end - onset :], end >= len(text.rstrip())
+            has_copies = not lacking or (lacking.isspace() and len(lacking) <= 2 and len(lacking) < period)
+            is_long = end - onset >= (4 * least if unit.isspace() and not at_end else least)
+            is_whole = onset == 0 or text[onset - 1] != unit[-1]
+            if has_copies and is_long and is_whole and (unit * 2).find(unit, 1) == period:
+                found.append((onset, unit, end - onset, at_end, "exact"))
+    return [
+        loop
+        for loop in found
+        if not any(
+            other != loop and other[0] <= loop[0] and other[0] + other[2] >= loop[0] + loop[2] for other in found
+        )
+    ]
+
+
+COPIES = st.builds(
+    lambda unit, copies, short: (unit * copies)[: max(1, len(unit) * copies - short)],
+    st.text("a ", min_size=1, max_size=24),
+    st.integers(1, 5),
+    st.integers(0, 3),
+)
+
+
+@settings(max_examples=150)
+@given(st.lists(COPIES, max_size=4).map("".join), st.integers(12, 40))
+def test_exact_loops_agree_with_brute_force(text, least):
+    assert rl.find_loops(text, exact_only=True, min_bytes=least) == exact_loops_by_brute_force(text, least)
+
+
+@pytest.mark.parametrize("unit", ["我不知道这个问题。", "ไม่รู้เลย", "لا أعرف، ", "🦜🦚 a", "ha", SENTENCE])
+def test_a_loop_is_found_in_any_script_and_counted_in_characters(unit):
+    (loop,) = rl.find_loops("猫!" + unit * 40 + "丁?")
+    assert loop == (2, unit, 40 * len(unit), False, "exact")
+
+
+@pytest.mark.parametrize(
+    ("text", "loops"),
+    [
+        ((SENTENCE * 3).strip(), 1),
+        ((SENTENCE * 3)[:-2], 0),
+        (SENTENCE * 2, 0),
+        ("no no no no", 0),
+        ("Title\n" + "=" * 80 + "\nText", 0),
+        ("Wow" + "!" * 80, 1),
+        ("Wow" + "!" * 300 + " Well.", 1),
+        (("start " + "ab" * 40) * 3, 1),
+        (SENTENCE * 3 + "Then: " + "no, " * 20, 2),
+    ],
+)
+def test_what_counts_as_a_loop(text, loops):
+    assert len(rl.find_loops(text)) == loops
+
+
+def test_a_very_long_unit_is_found():
+    unit = " ".join(map(str, range(60_000))) + "\n"
+    assert rl.find_loops("Go:" + unit * 3) == [(3, unit, 3 * len(unit), True, "exact")]
+
+
 @pytest.mark.parametrize("script", SCRIPTS)
 @pytest.mark.parametrize("has_lead_in", [False, True])
 @pytest.mark.parametrize(
@@ -69,17 +133,16 @@ def test_each_kind_is_found_with_its_first_copy_in_any_script(kind, script, has_
     copies = copies_of(kind, script)
     lead_in = (phrases(script, 1, 20, seed=9)[0] + copies[0][-1]) * has_lead_in
     text = lead_in + "".join(copies)
-    (loop,) = find_loops(text)
+    (loop,) = rl.find_loops(text)
     assert (loop.kind, loop.onset, loop.unit) == (kind.split()[-1], len(lead_in), copies[0])
     assert (loop.first_copy_end, loop.end, loop.at_end) == (len(lead_in + copies[0]), len(text), True)
-    assert lost_characters([loop]) == len("".join(copies[1:]))
 
 
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_an_exact_loop_is_placed_as_exact_only_places_it(script):
     copies = copies_of("exact", script)
     text = "So:" + "".join(copies)
-    assert find_loops(text) == find_loops(text, exact_only=True) == [(3, copies[0], len(text) - 3, True, "exact")]
+    assert rl.find_loops(text) == rl.find_loops(text, exact_only=True) == [(3, copies[0], len(text) - 3, True, "exact")]
 
 
 @pytest.mark.parametrize(
@@ -94,20 +157,20 @@ def test_an_exact_loop_is_placed_as_exact_only_places_it(script):
     ],
 )
 def test_counters_of_many_shapes(text, unit):
-    (loop,) = find_loops(text)
+    (loop,) = rl.find_loops(text)
     assert (loop.kind, loop.unit) == ("counting", unit or text.splitlines(keepends=True)[0])
 
 
 def test_a_few_items_in_any_order_are_a_template():
     items, rng = phrases("latin", 4, 5, seed=1), random.Random(0)
     lines = [f"{item}\n" for item in items + [rng.choice(items) for _ in range(40)]]
-    loop = find_loops("".join(lines))[0]
+    loop = rl.find_loops("".join(lines))[0]
     assert (loop.kind, loop.onset, loop.unit.strip()) == ("template", 0, "\n".join(items))
 
 
 def test_a_template_that_hardens_into_exact_copies_gives_both():
     template = "".join(copies_of("template", "latin"))
-    first, second = find_loops(template + SENTENCE * 9)
+    first, second = rl.find_loops(template + SENTENCE * 9)
     assert (first.kind, first.onset, first.end, first.at_end) == ("template", 0, len(template), False)
     assert (second.kind, second.onset, second.at_end) == ("exact", len(template), True)
 
@@ -115,31 +178,28 @@ def test_a_template_that_hardens_into_exact_copies_gives_both():
 @pytest.mark.parametrize("line", ["{n}. Apple pie\n", "The very next thing that we packed in the case was a {word}.\n"])
 def test_near_copies_that_the_text_leaves_behind_count_only_if_they_were_long(line):
     short, long = rows(line, 20), rows(line, 200)
-    assert find_loops(short + "That is all.")
-    assert not find_loops(short + prose(20))
-    (loop,) = find_loops(long + prose(100))
+    assert rl.find_loops(short + "That is all.")
+    assert not rl.find_loops(short + prose(20))
+    (loop,) = rl.find_loops(long + prose(100))
     assert (loop.onset, loop.end, loop.at_end) == (0, len(long), False)
 
 
 def test_blanks_of_any_mixture_are_a_loop():
     blanks = "".join(random.Random(0).choices(" \n\t", k=400))
-    assert find_loops('{"size":' + blanks) == [(8, blanks[0], 400, True, "exact")]
+    assert rl.find_loops('{"size":' + blanks) == [(8, blanks[0], 400, True, "exact")]
 
 
 @pytest.mark.parametrize("reason", ["length", "max_tokens", "MAX_TOKENS", "max_output_tokens", "Reason.MAX_TOKENS"])
 def test_two_long_copies_are_a_loop_only_if_cut_off(reason):
     unit = prose(4)
     text = "Well:" + unit * 2 + unit[:30]
-    assert find_loops(text, finish_reason=reason) == [(5, unit, len(text) - 5, True, "exact")]
-    assert not find_loops(text)
-    assert not find_loops(text, finish_reason="stop")
-    assert not find_loops(text, finish_reason=reason, exact_only=True)
-    assert not find_loops(text, finish_reason=reason, min_copies=4)
-    assert not find_loops("Well:" + SENTENCE * 2, finish_reason=reason)
-
-
-def test_other_finish_reasons_are_no_cut():
-    assert not any(map(is_cut_off, [None, "", "stop", "end_turn", "tool_calls", "content_filter"]))
+    assert rl.find_loops(text, finish_reason=reason) == [(5, unit, len(text) - 5, True, "exact")]
+    assert not rl.find_loops(text)
+    for other in ("", "stop", "end_turn", "tool_calls", "content_filter"):
+        assert not rl.find_loops(text, finish_reason=other)
+    assert not rl.find_loops(text, finish_reason=reason, exact_only=True)
+    assert not rl.find_loops(text, finish_reason=reason, min_copies=4)
+    assert not rl.find_loops("Well:" + SENTENCE * 2, finish_reason=reason)
 
 
 def rows(line, count):
@@ -166,7 +226,7 @@ WANTED = {
 
 @pytest.mark.parametrize("name", WANTED)
 def test_repetition_with_a_purpose_is_no_loop(name):
-    assert find_loops(WANTED[name]) == []
+    assert rl.find_loops(WANTED[name]) == []
 
 
 @pytest.mark.parametrize(
@@ -183,7 +243,7 @@ def test_repetition_with_a_purpose_is_no_loop(name):
     ],
 )
 def test_the_same_repetition_is_a_loop_when_it_runs_away(text, reason):
-    assert find_loops(text, finish_reason=reason)
+    assert rl.find_loops(text, finish_reason=reason)
 
 
 @pytest.mark.parametrize(
@@ -209,16 +269,16 @@ def test_the_same_repetition_is_a_loop_when_it_runs_away(text, reason):
     ids=lambda value: str(value)[:30],
 )
 def test_repetition_that_was_asked_for_is_no_loop(prompt, text, asked):
-    assert find_loops(text, finish_reason="length")
-    assert bool(find_loops(text, prompt, finish_reason="length")) != asked
-    assert find_loops(text, prompt, exact_only=True) == find_loops(text, exact_only=True)
+    assert rl.find_loops(text, finish_reason="length")
+    assert bool(rl.find_loops(text, prompt, finish_reason="length")) != asked
+    assert rl.find_loops(text, prompt, exact_only=True) == rl.find_loops(text, exact_only=True)
 
 
 @pytest.mark.parametrize("kind", ["exact", "counting", "template", "reworded"])
 def test_the_limits_hold_for_every_kind(kind):
     text = "".join(copies_of(kind, "latin"))
-    assert not find_loops(text, min_copies=40)
-    assert not find_loops(text, min_bytes=len(text) + 1)
+    assert not rl.find_loops(text, min_copies=40)
+    assert not rl.find_loops(text, min_bytes=len(text) + 1)
 
 
 @pytest.mark.parametrize(
@@ -226,12 +286,12 @@ def test_the_limits_hold_for_every_kind(kind):
     [{"text": None}, {"text": b"a"}, {"text": "a", "prompt": ["a"]}, {"text": "a", "min_copies": 2}],
 )
 def test_bad_input_is_refused(arguments):
-    with pytest.raises(InputError):
-        find_loops(**arguments)
+    with pytest.raises(rl.InputError):
+        rl.find_loops(**arguments)
 
 
 def test_half_a_character_keeps_its_place():
-    assert find_loops("\ud83d" + SENTENCE * 3)[0].onset == 1
+    assert rl.find_loops("\ud83d" + SENTENCE * 3)[0].onset == 1
 
 
 PIECES = st.lists(
@@ -247,13 +307,12 @@ PIECES = st.lists(
 @seeded
 @given(PIECES, st.sampled_from([None, "length"]))
 def test_loops_are_ordered_and_lie_in_their_text(text, reason):
-    loops = find_loops(text, finish_reason=reason)
+    loops = rl.find_loops(text, finish_reason=reason)
     for loop in loops:
         assert 0 <= loop.onset < loop.first_copy_end < loop.end <= len(text)
         assert text[loop.onset : loop.first_copy_end] == loop.unit
     for places in ([loop.onset for loop in loops], [loop.end for loop in loops]):
         assert places == sorted(set(places))
-    assert [loop[:4] for loop in find_loops(text, exact_only=True)] == exact_loops(text)
 
 
 @seeded

@@ -4,7 +4,6 @@ import pytest
 from helpers import loops_table
 
 import replication_lib as rl
-from replication_lib.loops.pairs import context
 
 LOOPS = loops_table(
     ([10, 1, 2], [11, *[1, 2, 3] * 3, 1]),
@@ -23,19 +22,10 @@ def test_only_cycles_make_pairs():
     assert pairs.unit.nunique() == 1
 
 
-@pytest.mark.parametrize(
-    ("condition", "cycle", "expected"),
-    [
-        ("natural", 0, [10, 1, 2, 11]),
-        ("natural", 1, [10, 1, 2, 11, 1, 2, 3]),
-        ("icl", 0, [1, 2, 3]),
-        ("icl", 1, [1, 2, 3, 1, 2, 3]),
-        ("icl_prefixed", 0, [70, 71, 72, 73, 1, 2, 3]),
-    ],
-)
-def test_contexts(condition, cycle, expected):
+def test_each_condition_has_its_own_text_before_the_unit():
     pairs = rl.build_pairs(LOOPS, filler={"prompt 0": [10, 1, 2, 99, 99], "other": [70, 71, 72, 73, 74]})
-    assert context(next(pairs.itertuples()), condition, cycle) == expected
+    texts = rl.contexts(pairs.head(1), 1, ["natural", "icl", "icl_prefixed"])
+    assert list(texts.context_ids) == [[10, 1, 2, 11, 1, 2, 3], [1, 2, 3], [70, 71, 72, 73, 1, 2, 3]]
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -54,3 +44,35 @@ def test_a_table_reloaded_from_parquet_gives_the_same_pairs(tmp_path):
     reloaded = pd.read_parquet(tmp_path / "loops.parquet")
     assert isinstance(reloaded.prompt_ids[0], np.ndarray)
     pd.testing.assert_frame_equal(rl.build_pairs(reloaded), rl.build_pairs(LOOPS))
+
+
+BY_CYCLE = pd.DataFrame(
+    [
+        (pair, condition, cycle, cycle + (condition == "icl"))
+        for pair, cycles in {"long": 1, "short": 2}.items()
+        for condition in ("natural", "icl")
+        for cycle in range(cycles)
+    ],
+    columns=["pair", "condition", "cycle", "copies_in_context"],
+)
+
+
+def test_a_step_keeps_only_the_pairs_that_have_natural_there():
+    assert rl.aligned(BY_CYCLE).groupby(["alignment", "step", "condition"]).pair.agg(list).to_dict() == {
+        ("cycle", 0, "natural"): ["long", "short"],
+        ("cycle", 0, "icl"): ["long", "short"],
+        ("cycle", 1, "natural"): ["short"],
+        ("cycle", 1, "icl"): ["short"],
+        ("copies_in_context", 0, "natural"): ["long", "short"],
+        ("copies_in_context", 1, "natural"): ["short"],
+        ("copies_in_context", 1, "icl"): ["short"],
+    }
+    assert list(rl.aligned(BY_CYCLE[:0])) == [*BY_CYCLE, "alignment", "step"]
+
+
+def test_the_fixed_cohort_reaches_the_last_cycle():
+    assert [set(rl.fixed_cohort(BY_CYCLE, cycles).pair) for cycles in (1, 2, 3)] == [
+        {"long", "short"},
+        {"short"},
+        set(),
+    ]

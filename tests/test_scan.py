@@ -5,13 +5,10 @@ import sys
 
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import stats
 
+import replication_lib as rl
 from replication_lib.cli import main
-from replication_lib.detect.detection import find_loops, lost_characters
-from replication_lib.detect.stretches import SHORTFALL, stretches
 
 UNIT = "I am not sure about that. "
 LOOP = "Well:\n" + UNIT * 5
@@ -19,54 +16,10 @@ ESCAPED = "Well:\n" + UNIT * 4 + "Anyway, the answer is four."
 FINE = "The answer is four, as you can check by counting."
 
 
-def brute_force_stretches(text, least):
-    found = set()
-    for period in range(1, len(text)):
-        for onset in range(len(text) - period):
-            end = onset + period
-            while end < len(text) and text[end] == text[end - period]:
-                end += 1
-            unit = text[onset : onset + period]
-            maximal = onset == 0 or text[onset - 1] != text[onset + period - 1]
-            if maximal and (unit * 2).find(unit, 1) == period and end - onset >= max(least, 3 * period - SHORTFALL):
-                found.add((onset, period, end - onset))
-    return found
-
-
-@given(st.lists(st.tuples(st.text("ab", min_size=1, max_size=24), st.integers(1, 5)), max_size=4), st.integers(12, 40))
-def test_stretches_agree_with_brute_force(pieces, least):
-    text = "".join(unit * copies for unit, copies in pieces)
-    assert sorted(stretches(text, least)) == sorted(brute_force_stretches(text, least))
-
-
-@pytest.mark.parametrize("unit", ["我不知道这个问题。", "ไม่รู้เลย", "لا أعرف، ", "🦜🦚 a", "ha", UNIT])
-def test_a_loop_is_found_in_any_script_and_counted_in_characters(unit):
-    (loop,) = find_loops("猫!" + unit * 40 + "丁?")
-    assert loop == (2, unit, 40 * len(unit), False, "exact")
-    assert lost_characters([loop]) == 39 * len(unit)
-
-
-@pytest.mark.parametrize(
-    ("text", "loops"),
-    [
-        ((UNIT * 3).strip(), 1),
-        ((UNIT * 3)[:-2], 0),
-        (UNIT * 2, 0),
-        ("no no no no", 0),
-        ("Title\n" + "=" * 80 + "\nText", 0),
-        ("Wow" + "!" * 80, 1),
-        ("Wow" + "!" * 300 + " Well.", 1),
-        (("start " + "ab" * 40) * 3, 1),
-        (UNIT * 3 + "Then: " + "no, " * 20, 2),
-    ],
-)
-def test_what_counts_as_a_loop(text, loops):
-    assert len(find_loops(text)) == loops
-
-
-def test_a_very_long_unit_is_found():
-    unit = " ".join(map(str, range(60_000))) + "\n"
-    assert find_loops("Go:" + unit * 3) == [(3, unit, 3 * len(unit), True, "exact")]
+@pytest.fixture
+def no_page(monkeypatch):
+    """Drawing the page takes most of a small scan's time."""
+    monkeypatch.setattr("replication_lib.detect.scan.outputs.scan_page", lambda *_: "")
 
 
 def scan(tmp_path, records, *flags):
@@ -111,22 +64,20 @@ def turns(*answers):
         {"response": {"body": {"choices": [{"message": {"content": text}} for text in (ESCAPED, FINE)]}}},
     ],
 )
-def test_only_what_the_model_wrote_is_scanned(tmp_path, record):
+def test_only_what_the_model_wrote_is_scanned(record):
     unanswered = [{"messages": turns()}, {"messages": turns(LOOP), "choices": []}, {"response": None, "error": "busy"}]
-    assert scan(tmp_path, [record, *unanswered]) == 0
-    summary, rows = stored(tmp_path)
+    rows = rl.scan([record, *unanswered])
     assert (list(rows.characters), list(rows.loops)) == ([len(ESCAPED), len(FINE)], [1, 0])
-    assert summary["without_answer"] == 3
+    assert "3 records with no answer" in rows.attrs["read"]
 
 
 def test_a_chat_log_in_parquet_is_read(tmp_path):
     pd.DataFrame({"messages": [turns(LOOP), turns(FINE)], "day": [1, 2]}).to_parquet(tmp_path / "a.parquet")
-    assert main(["scan", str(tmp_path / "a.parquet"), "--by", "day", "--out", str(tmp_path / "out")]) == 0
-    assert stored(tmp_path)[1][["loops", "by_day"]].values.tolist() == [[1, 1], [0, 2]]
+    assert rl.scan(tmp_path / "a.parquet", by="day")[["loops", "by_day"]].values.tolist() == [[1, "1"], [0, "2"]]
 
 
 @pytest.mark.parametrize(("limit", "code"), [("7%", 0), ("0.07", 0), ("6.9%", 3), ("0", 3), ("1", 1), ("many", 1)])
-def test_the_threshold_sets_the_exit_code(tmp_path, limit, code):
+def test_the_threshold_sets_the_exit_code(no_page, tmp_path, limit, code):
     assert scan(tmp_path, [{"text": LOOP}] * 7 + [{"text": FINE}] * 93, "--fail-above", limit) == code
 
 
@@ -135,7 +86,7 @@ def test_rotations_of_a_unit_count_as_one(tmp_path):
     assert "<td>3</td>\n      <td>26</td>" in (tmp_path / "out" / "scan.html").read_text()
 
 
-def test_no_exported_cell_is_a_formula(tmp_path):
+def test_no_exported_cell_is_a_formula(no_page, tmp_path):
     starts = ["=", "+", "-", "@", " =", "\t"]
     scan(tmp_path, [{"text": f"{start}SUM(A1)" * 12, "=by": f"{start}1"} for start in starts], "--by", "=by")
     for path in (tmp_path / "out").glob("*.csv"):
@@ -157,7 +108,7 @@ def test_no_exported_cell_is_a_formula(tmp_path):
         ([{"text": "x" * 10_000_001}], [], "the limit"),
     ],
 )
-def test_bad_input_names_the_cause_and_keeps_the_last_scan(tmp_path, capsys, records, flags, message):
+def test_bad_input_names_the_cause_and_keeps_the_last_scan(no_page, tmp_path, capsys, records, flags, message):
     scan(tmp_path, [{"text": FINE}])
     before = {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
     assert scan(tmp_path, records, *flags) == 1
@@ -172,8 +123,17 @@ def test_a_file_that_no_scan_wrote_is_not_overwritten(tmp_path):
     assert (tmp_path / "out" / "scan.html").read_text() == "mine"
 
 
-def test_a_scan_imports_no_model_library(tmp_path):
+def test_nothing_that_finds_loops_in_text_imports_torch(tmp_path):
     (tmp_path / "a.txt").write_text(UNIT * 4)
-    code = "import sys, replication_lib.cli as c; c.main(['scan', 'a.txt']); print('torch' in sys.modules)"
+    code = """
+import importlib, pkgutil, sys
+import replication_lib as rl, replication_lib.cli, replication_lib.detect as detect
+
+names = [module.name for module in pkgutil.walk_packages(detect.__path__, detect.__name__ + ".")]
+assert len([*map(importlib.import_module, names)]) > 20
+assert rl.find_loops("a" * 99) and rl.LoopWatcher().feed("a" * 99) and rl.scan(rl.load_corpus("a.txt")).loops.all()
+replication_lib.cli.main(["scan", "a.txt"])
+print("torch" in sys.modules)
+"""
     result = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
-    assert result.stdout.endswith("scan.html\nFalse\n")
+    assert result.stdout.endswith("scan.html\nFalse\n"), result.stderr

@@ -13,7 +13,6 @@ import pytest
 
 import replication_lib as rl
 from replication_lib.cli import main
-from replication_lib.detect.scan.figures import rates_figure
 from replication_lib.text.files import zstd
 
 LOOP = "Well:\n" + "The tide table is on the wall. " * 7
@@ -23,9 +22,15 @@ JSONL = FRAME.to_json(orient="records", lines=True).encode()
 
 
 @pytest.fixture(autouse=True)
-def in_a_scratch_folder(tmp_path, monkeypatch):
+def in_a_scratch_folder(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("replication_lib.report.pages.get_plotlyjs", lambda: "")
+    if "page" not in request.fixturenames:  # drawing it takes most of a small scan's time
+        monkeypatch.setattr("replication_lib.detect.scan.outputs.scan_page", lambda *_: "")
+
+
+@pytest.fixture
+def page():
+    return Path("out/scan.html")
 
 
 def write(name, content):
@@ -96,7 +101,7 @@ def test_python_gives_the_commands_table():
     ]
 
 
-def test_each_kind_is_counted_and_marked_and_a_flag_leaves_only_exact_copies():
+def test_each_kind_is_counted_and_marked_and_a_flag_leaves_only_exact_copies(page):
     numbered = "".join(f"{number}. The tide table is on the wall.\n" for number in range(1, 40))
     turns = [{"role": "user", "content": "When?"}, {"role": "assistant", "content": FINE}] * 3
     write("a.jsonl", "\n".join(map(json.dumps, [{"text": LOOP}, {"text": numbered}, {"messages": turns}])))
@@ -104,7 +109,7 @@ def test_each_kind_is_counted_and_marked_and_a_flag_leaves_only_exact_copies():
         assert main(["scan", "a.jsonl", "--out", "out", *flags]) == 0
         assert totals() == (len(kinds), 5)
         assert list(pd.read_csv("out/scan-texts.csv").kind.dropna()) == kinds
-        assert re.findall(r'data-kind="(\w+)"', Path("out/scan.html").read_text()) == kinds
+        assert re.findall(r'data-kind="(\w+)"', page.read_text()) == kinds
 
 
 def test_what_was_read_and_left_out_is_printed(capsys):
@@ -128,7 +133,7 @@ def test_a_log_in_a_folder_that_is_damaged_or_unclear_stops_the_scan():
             rl.scan("logs")
 
 
-def test_a_runs_table_is_scanned_and_an_old_one_says_what_it_lacks():
+def test_a_runs_table_is_scanned_and_one_without_text_says_what_it_lacks():
     table = pd.DataFrame({"prompt": "When?", "generated_ids": [[1], [2]], "outcome": "ended", "text": [LOOP, FINE]})
     write("run/manifest.json", "{}"), write("run/shards/0.parquet", table.to_parquet())
     path = write("run/tables/loops.parquet", table.to_parquet())
@@ -155,7 +160,7 @@ def test_files_of_one_name_and_edited_tables_keep_their_folders():
     assert (Path(edited).read_text(), totals("runs/scan-out.jsonl-3")) == ("my notes", (0, 1))
 
 
-def test_a_version_1_folder_is_scanned_into_and_its_files_are_kept():
+def test_files_of_a_scan_that_left_no_record_of_them_are_kept():
     write("out/scan.json", json.dumps({"application": "repetition-lab scan", "format_version": 1}))
     write("out/scan-texts.csv", "my notes")
     for _ in range(2):
@@ -165,8 +170,8 @@ def test_a_version_1_folder_is_scanned_into_and_its_files_are_kept():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
-@pytest.mark.parametrize("odd", ["\x1b]0;x\x07", "\x9b2J", "\u202e", os.fsdecode(b"caf\xe9")])
-def test_no_name_reaches_the_terminal_raw(odd, capsys):
+@pytest.mark.parametrize("odd", ["\x1b]0;x\x07\x9b2J\u202e", os.fsdecode(b"caf\xe9")])
+def test_no_name_reaches_the_terminal_raw(odd, capsys, page):
     log = write(f"{odd}/{odd}.jsonl", json.dumps({odd: FINE, f"{odd}by": odd, "response": FINE}))
     write(f"{odd}/{odd}.png", "")
     titled = write(f"{odd}.csv", "title\ntext\nb\n")
@@ -194,10 +199,3 @@ def test_an_odd_argument_is_refused_with_its_cause(arguments, message, capsys):
     write("a.jsonl", JSONL), write("a.log", 'data: {"id": 1}\n'), write("a.jsonl.zst", zstd.compress(JSONL)[:-9])
     assert main(["scan", *arguments]) == 1
     assert message in capsys.readouterr().err
-
-
-def test_long_group_names_stay_apart_in_the_figure():
-    names = ["lab/" + "long-" * 20 + step for step in ("1000", "2000")]
-    rates = pd.DataFrame({"column": "model", "value": names, "texts": 1, "rate": 0.5, "low": 0, "high": 1})
-    labels = rates_figure(rates, "a").layout.yaxis.ticktext
-    assert "lab/" in labels[0] and "1000" in labels[0] and "2000" in labels[1]

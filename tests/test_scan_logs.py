@@ -10,12 +10,12 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from replication_lib.tools.scan import scan as scanning
 
 import replication_lib as rl
 
 LOOP = "Well:\n" + "The tide table is on the wall. " * 7
 FINE = "High water is at six."
+LOW_WATER = "Low water is at noon, when the boats lie on the mud and nobody can leave the harbour until the evening."
 PASTED = "Why does it say " + "low tide, " * 30
 ASKED = {"role": "user", "content": PASTED}
 HISTORY = [ASKED, {"role": "assistant", "content": "Old answer. " * 9}, ASKED]
@@ -140,30 +140,34 @@ def test_what_a_tool_returned_and_calls_that_differ_are_no_loops():
 
 
 @pytest.mark.parametrize(
-    ("record", "column", "finish"),
+    ("record", "column", "is_cut_off"),
     [
-        ({"messages": [*HISTORY[:2], {"role": "user", "content": "Go"}], **chat(FINE, "length")}, None, "length"),
-        ({"prompt": "Go", **chat(FINE, "length")}, "choices[0].message.content", "length"),
-        ({"prompt": "Go", **chat(FINE, "length")}, "choices[*].message.content", "length"),
+        ({"messages": [*HISTORY[:2], {"role": "user", "content": "ASK"}], **chat("SAY", "length")}, None, True),
+        ({"prompt": "ASK", **chat("SAY", "length")}, "choices[0].message.content", True),
+        ({"prompt": "ASK", **chat("SAY", "length")}, "choices[*].message.content", True),
         (
-            {"request": {"contents": [{"parts": [{"text": "Go"}]}]}, **candidate({"text": FINE}, finish="MAX_TOKENS")},
+            {
+                "request": {"contents": [{"parts": [{"text": "ASK"}]}]},
+                **candidate({"text": "SAY"}, finish="MAX_TOKENS"),
+            },
             None,
-            "length",
+            True,
         ),
-        (items(item(FINE), input="Go", incomplete_details={"reason": "max_output_tokens"}), None, "length"),
-        ({"arguments": {"gen_args_0": {"arg_0": "Go", "arg_1": {"until": ["x"]}}}, "resps": [[FINE]]}, None, None),
-        ({"question": "Go", "said": FINE, "done_reason": "stop"}, "said", "stop"),
-        ({"prompt": "Go", "generated_ids": [1], "outcome": "no_cycle", "text": FINE}, None, "length"),
-        ({"prompt": "Go", "generated_ids": [1], "outcome": "ended", "text": FINE}, None, "stop"),
+        (items(item("SAY"), input="ASK", incomplete_details={"reason": "max_output_tokens"}), None, True),
+        ({"arguments": {"gen_args_0": {"arg_0": "ASK", "arg_1": {"until": ["x"]}}}, "resps": [["SAY"]]}, None, False),
+        ({"question": "ASK", "said": "SAY", "done_reason": "stop"}, "said", False),
+        ({"question": "ASK", "said": "SAY", "done_reason": "length"}, "said", True),
+        ({"prompt": "ASK", "generated_ids": [1], "outcome": "no_cycle", "text": "SAY"}, None, True),
+        ({"prompt": "ASK", "generated_ids": [1], "outcome": "ended", "text": "SAY"}, None, False),
     ],
 )
-def test_the_detector_is_given_the_request_and_the_finish_reason(monkeypatch, record, column, finish):
-    calls = []
-    monkeypatch.setattr(
-        scanning, "find_loops", lambda *given, **how: calls.append((*given, how["finish_reason"])) or []
-    )
-    rl.scan([record], column=column)
-    assert calls == [(FINE, "Go", finish)]
+def test_the_request_and_the_finish_reason_count_wherever_the_log_has_them(record, column, is_cut_off):
+    def loops(request, answer):
+        filled = json.dumps(record).replace('"ASK"', json.dumps(request)).replace('"SAY"', json.dumps(answer))
+        return rl.scan([json.loads(filled)], column=column).loops.item()
+
+    two_long_copies = 2 * f"{FINE} {LOW_WATER} "
+    assert (loops("Go", LOOP), loops("Say it 7 times", LOOP), loops("Go", two_long_copies)) == (1, 0, is_cut_off)
 
 
 def test_a_loop_in_an_echo_of_the_prompt_is_the_users():
@@ -364,6 +368,7 @@ VALUES = st.recursive(
 )
 
 
+@settings(max_examples=150)
 @given(
     st.dictionaries(st.sampled_from([*KEYS.split(), "done", "a.b"]), VALUES), st.sampled_from([None, "output", "*[0]"])
 )

@@ -20,6 +20,24 @@ def test_contexts_give_each_copys_place_and_only_copies_that_were_written():
     assert list(texts.copy_starts) == [[3, 6, 9], [0, 3, 6], [3, 5, 7], [0, 2, 4]]
 
 
+def test_or_fewer_keeps_a_pair_with_the_copies_that_it_has():
+    texts = rl.contexts(PAIRS, 5, "icl", or_fewer=True)
+    assert list(texts.context_ids) == [[1, 2, 3] * 4, [4, 8] * 2, [20, 30] * 5]
+
+
+def test_a_cycles_tokens_are_those_of_the_copy_that_follows_it(pythia):
+    pairs = PAIRS.iloc[[2, 0]]
+    tokens = rl.cycle_tokens(pythia, pairs, cycles=3)
+    assert list(tokens.pair.unique()) == list(rl.confidence(pythia, pairs).pair.unique()) == [2, 0]
+    whole = rl.token_table(pythia, rl.contexts(pairs, 4))
+    expected = whole.query("(condition == 'natural' and 1 <= copy <= 3) or (condition == 'icl' and copy >= 2)")
+    found, labels = tokens.query("condition != 'icl_prefixed'"), ["pair", "condition", "position", "copy", "token_id"]
+    assert found[labels].to_numpy().tolist() == expected[labels].to_numpy().tolist()
+    np.testing.assert_allclose(found.log_odds, expected.log_odds, atol=0.02)
+    assert list(found.query("pair == 2").cycle) == [0, 0, 1, 1, 2, 2] * 2
+    assert list(rl.cycle_tokens(pythia, pairs[:0])) == list(tokens)
+
+
 def test_each_token_has_the_measures_of_a_plain_pass_up_to_it(model):
     texts = rl.contexts(PAIRS, copies=2).iloc[::-1]
     tokens = rl.token_table(model, texts)

@@ -1,8 +1,6 @@
 import json
 import random
 import re
-import subprocess
-import sys
 
 import httpx
 import pytest
@@ -12,7 +10,6 @@ from hypothesis import strategies as st
 from test_detection import PIECES, SENTENCE, WANTED, copies_of, numbered, prose, seeded
 
 import replication_lib as rl
-from replication_lib.loops import watcher as watching
 
 
 def first_alarm(text, prompt=None, piece=5):
@@ -62,22 +59,22 @@ def test_the_alarm_ends_when_the_text_moves_on():
     assert [loop.at_end for loop in watcher.close()] == [False]
 
 
-def test_a_look_reads_one_window_and_remembers_what_left_it(monkeypatch):
-    read, look = [], watching.unwanted_loops
-    monkeypatch.setattr(watching, "WINDOW", 1000)
-    monkeypatch.setattr(watching, "unwanted_loops", lambda text, *a, **k: read.append(len(text)) or look(text, *a, **k))
+def test_a_loop_keeps_its_first_copy_after_that_has_left_the_window():
     lead_in, watcher = prose(50) + "\n", rl.LoopWatcher()
-    text = lead_in + numbered("Apple", 400)
-    *_, loop = (watcher.feed(text[start : start + 50]) for start in range(0, len(text), 50))
-    assert max(read) == 1000
-    assert (loop.onset, loop.unit) == (len(lead_in), "1. Apple\n")
-    assert loop.end > len(text) - 50
+    text = lead_in + numbered("Apple", 4000)
+    *_, loop = (watcher.feed(text[start : start + 8000]) for start in range(0, len(text), 8000))
+    assert (loop.onset, loop.unit, loop.end) == (len(lead_in), "1. Apple\n", len(text))
+
+
+def test_a_look_reads_one_window_so_a_longer_loop_is_found_only_on_closing():
+    watcher = rl.LoopWatcher()
+    assert watcher.feed(prose(250) * 3) is None
+    assert watcher.close()
 
 
 @pytest.mark.parametrize(("fences", "fires"), [(1, False), (2, True)])
-def test_a_code_fence_is_remembered_after_it_left_the_window(monkeypatch, fences, fires):
-    monkeypatch.setattr(watching, "WINDOW", 1000)
-    assert bool(first_alarm("```\n" * fences + prose(40) + SENTENCE * 6, piece=17)) == fires
+def test_a_code_fence_is_remembered_after_it_left_the_window(fences, fires):
+    assert bool(first_alarm("```\n" * fences + prose(700) + SENTENCE * 6, piece=18_000)) == fires
 
 
 def test_misuse_is_refused():
@@ -89,35 +86,34 @@ def test_misuse_is_refused():
         watcher.feed("a")
 
 
-def test_neither_imports_torch():
-    code = "import sys, replication_lib as rl; rl.LoopWatcher().feed('a' * 99); sys.exit('torch' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
-
-
-def run_example(number, **names):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "detection.md").read_text("utf-8"), re.DOTALL)
+def run_example(mark, **names):
+    """Run the example in the manual that holds these words."""
+    manual = "".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
+    (example,) = (code for code in re.findall(r"```python\n(.*?)```", manual, re.DOTALL) if mark in code)
     names["rl"] = rl
-    exec(examples[number], names)
+    exec(example, names)
     return names
 
 
-def test_the_pages_first_example_keeps_the_first_copy():
-    assert run_example(0)["kept"] == "Fruit:\n1. Apple\n"
+def test_the_manuals_first_example_keeps_the_first_copy():
+    assert run_example("Name thirty fruits")["kept"] == "Fruit:\n1. Apple\n"
 
 
-def test_the_pages_stopping_criterion_stops_a_looping_model():
+def test_the_manuals_stopping_criterion_stops_a_looping_model():
     from helpers import PYTHIA
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     model, tokenizer = AutoModelForCausalLM.from_pretrained(PYTHIA).float(), AutoTokenizer.from_pretrained(PYTHIA)
-    names = run_example(1, model=model, tokenizer=tokenizer, prompt="red green blue " * 3 + "red green blue")
+    names = run_example(
+        "StoppingCriteria", model=model, tokenizer=tokenizer, prompt="red green blue " * 3 + "red green blue"
+    )
     new = names["ids"][0, names["inputs"].input_ids.shape[1] :]
     assert len(new) < 100
     assert rl.find_loops(tokenizer.decode(new))[-1].at_end
 
 
 @pytest.mark.parametrize(("copies", "kept"), [(2, 2), (500, 1)])
-def test_the_pages_client_leaves_a_looping_reply_and_reads_another_whole(copies, kept):
+def test_the_manuals_client_leaves_a_looping_reply_and_reads_another_whole(copies, kept):
     sent = []
 
     def events():
@@ -129,5 +125,5 @@ def test_the_pages_client_leaves_a_looping_reply_and_reads_another_whole(copies,
 
     transport = httpx.MockTransport(lambda request: httpx.Response(200, content=events()))
     with httpx.Client(transport=transport, base_url="http://localhost") as client:
-        assert run_example(2, client=client, model_name="any", prompt="Hello")["reply"] == SENTENCE * kept
+        assert run_example("client.stream", client=client, model_name="any", prompt="Hello")["reply"] == SENTENCE * kept
     assert len(sent) < 10

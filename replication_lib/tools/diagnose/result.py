@@ -185,12 +185,13 @@ def _entry_and_exit(result: Diagnosis) -> list[Block]:
     entry, exit_ = result.tokens[result.tokens["copy"] == 2].iloc[0], result.easiest_exit
     _, ended, loops = result.after_exit or WayOut("", False, False)
     fate = "leads into a loop again" if loops else "ends the text" if ended else "leads to no loop at once"
+    easiest = f"It was easiest to leave at token {exit_.name + 1}, in copy {exit_['copy']}. There {choice(exit_)}"
     return [
-        note(f"It began at token {entry.name + 1}, which opened the second copy. There {choice(entry)}"),
         note(
-            f"It was easiest to leave at token {exit_.name + 1}, in copy {exit_['copy']}. There {choice(exit_)}",
+            f"It began at token {entry.name + 1}, which opened the second copy. There {choice(entry)}",
+            "That is also where it was easiest to leave." if exit_.name == entry.name else easiest,
             f"Taking the rival, and then the likeliest tokens, {fate}.",
-        ),
+        )
     ]
 
 

@@ -46,7 +46,7 @@ def examine(
 
     def trial(settings: Sequence[Setting]) -> pd.DataFrame:
         table = judged_by_tokens(try_settings(model, [case], settings, means or ()), given)
-        left = [ids[given:] != ids[given - loop.period : -loop.period] for ids in table.generated_ids]
+        left = table.generated_ids.map(lambda ids: ids[given:] != ids[given - loop.period : -loop.period])
         texts = ["".join(model.vocabulary.pieces(ids)[given:]) for ids in table.generated_ids]
         written = [ids[given:] for ids in table.generated_ids]
         return table.assign(generated_ids=written, text=texts, left=table.ended | left, broken=table.stopped)
