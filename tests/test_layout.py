@@ -61,7 +61,7 @@ def test_a_notebook_has_short_cells_and_no_outputs_and_uses_only_the_public_libr
     assert not any(cell.outputs for cell in cells)
     assert max(cell.source.count("\n") for cell in cells) < 45
     imported = re.findall(r"replication_lib\.(\w+)", "\n".join(cell.source for cell in cells))
-    assert {*imported} <= {"methods", "tools"} if path.stem == "explore" else {*imported} <= {"methods"}
+    assert {*imported} <= {"methods", {"explore": "tools", "08_scorecard": "scorecard"}.get(path.stem)}
 
 
 @pytest.mark.parametrize("path", [path for path in NOTEBOOKS if path.stem[0].isdigit()], ids=lambda path: path.stem)
