@@ -9,6 +9,7 @@ import nbformat
 import pytest
 from helpers import ROOT
 
+from replication_lib.runs.notebook_files import is_shipped
 from replication_lib.runs.settings import Settings, SharedSettings
 
 LIBRARY = ROOT / "replication_lib"
@@ -48,6 +49,11 @@ def test_no_files_import_each_other_in_a_circle():
     for module, target in found:
         order.add(module, *({tuple(target), tuple(target[:-1])} & modules))
     assert ("runs", "run") in [*order.static_order()]  # which raises at a cycle
+
+
+def test_each_section_is_sealed_as_ours():
+    edited = [path.stem for path in NOTEBOOKS if path.stem[0].isdigit() and not is_shipped(path)]
+    assert not edited, "To make these edits part of the project, run scripts/seal.py."
 
 
 def code_of(path):

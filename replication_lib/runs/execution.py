@@ -24,6 +24,7 @@ from .notebook_files import (
     is_shipped,
     notebook_paths,
     origin_of_file,
+    seals,
     selected_notebooks,
 )
 from .origins import changes
@@ -158,7 +159,7 @@ def _publish(folder: RunFolder, run: dict[str, Any], names: list[str]) -> None:
     scorecard = notebooks.get(SCORECARD)
     if scorecard and scorecard.metadata.get(_METADATA, {}).get("tables") != _results(folder, run, SCORECARD):
         notebooks[SCORECARD] = None  # until it has judged the new tables
-    edited = [name for name in notebook_paths() if name in origins and not origins[name].shipped]
+    edited = [name for name in seals() if name in origins and not origins[name].shipped]
     precision = StoredRun("", folder, run).table("precision")
     warnings = [] if precision is None else [warning for warning in precision.warning if warning]
     pages = render_report(run | {"warnings": warnings}, notebooks, edited)

@@ -1,9 +1,9 @@
 """Where the notebooks are, what their parameter cells say, and copies of them for editing."""
 
 import ast
-import hashlib
 import re
 import shutil
+import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from importlib.metadata import version
@@ -14,10 +14,14 @@ import nbformat
 from nbformat import NotebookNode
 
 from ..errors import InputError, first_line, unknown_name
+from ..store import digest
 from .origins import Origin, shipped_origin
 from .parameters import MARK, assigned, refuse_misspelling
 from .settings import Settings
 from .stored import SCORECARD
+
+# In a checkout, users edit our very files, so only a digest of each one's code can tell ours.
+SEALS = Path(__file__).with_name("shipped.toml")
 
 
 def notebook_paths(folder: Path | None = None) -> dict[str, Path]:
@@ -51,7 +55,7 @@ def read_notebook(path: Path) -> NotebookNode:
 
 def is_shipped(path: Path) -> bool:
     """Say whether this is one of our notebooks, with the code that we wrote. Its prose and parameters may differ."""
-    return _shipped_code().get(path.stem) == _code(path)
+    return seals().get(path.stem) == seal(path)
 
 
 def origin_of_file(path: Path) -> Origin:
@@ -95,9 +99,19 @@ def _code(path: Path) -> list[str]:
     return [cell.source.strip() for cell in cells if "parameters" not in cell.metadata.get("tags", [])]
 
 
+def seal(path: Path) -> str:
+    return digest(ascii(_code(path)).encode())
+
+
+@cache
+def seals() -> dict[str, str]:
+    """Return the names of our sections, each with its `seal` as it was shipped."""
+    return tomllib.loads(SEALS.read_text(encoding="utf-8"))
+
+
 @cache
 def _shipped_code() -> dict[str, list[str]]:
-    return {name: _code(path) for name, path in notebook_paths().items()}
+    return {name: _code(path) for name, path in notebook_paths().items() if seal(path) == seals().get(name)}
 
 
 def cell_parameters(path: Path) -> dict[str, Any]:
@@ -144,11 +158,9 @@ def edited_settings(paths: Mapping[str, Path], flags: Mapping[str, Any]) -> dict
 def code_stamp(notebook: Path, own: Mapping[str, str]) -> str:
     """Digest a notebook with its `own` parameters, this library, and other versions that shape a page."""
     library = Path(__file__).parents[1]
-    digest = hashlib.sha256(notebook.read_bytes() + repr(dict(own)).encode())
-    for path in sorted([*library.rglob("*.py"), *library.rglob("*.toml")]):
-        digest.update(path.read_bytes())
-    digest.update(" ".join(map(version, ("plotly", "scipy", "tokenizers", "sympy", "networkx"))).encode())
-    return digest.hexdigest()[:32]
+    files = [notebook, *sorted([*library.rglob("*.py"), *library.rglob("*.toml")])]
+    versions = [version(name) for name in ("plotly", "scipy", "tokenizers", "sympy", "networkx")]
+    return digest(b"".join(path.read_bytes() for path in files) + ascii([dict(own), versions]).encode())
 
 
 def copy_notebooks(folder: Path) -> tuple[list[str], list[str]]:
