@@ -14,7 +14,7 @@ report: .venv/installed ## run the quick profile and print the report's path (mo
 
 test: .venv/installed-dev ## run the tests
 	@$(BIN)/python tests/browser.py
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lab: .venv/installed-lab ## open the notebooks in JupyterLab
 	$(BIN)/jupyter lab notebooks $(ARGS)

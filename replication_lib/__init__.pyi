@@ -53,7 +53,6 @@ from .report.display import findings as findings
 from .report.display import headline as headline
 from .report.marked_text import show_loops as show_loops
 from .report.plots import plot_heads as plot_heads
-from .report.plots import plot_map as plot_map
 from .report.plots import plot_means as plot_means
 from .report.plots import plot_points as plot_points
 from .report.wording import counted as counted

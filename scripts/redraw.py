@@ -5,6 +5,7 @@ import json
 import shutil
 from collections.abc import Iterator
 from pathlib import Path, PurePath
+from typing import Any
 
 import pandas as pd
 from plotly.graph_objects import Figure
@@ -55,7 +56,7 @@ def _caption(rows: pd.DataFrame, noun: str) -> str:
 def _of_paper() -> Iterator[tuple[str, Figure]]:
     rows = read("confidence_curves", "pythia-1.4b").query("alignment == 'cycle'")
     title = "The paper’s Figure 1: confidence in the next copy"
-    options = {"series": "condition", "panels": "measure", "along_label": "Cycle"}
+    options: dict[str, Any] = {"series": "condition", "panels": "measure", "along_label": "Cycle"}
     yield "pythia-1.4b/confidence", rl.plot_means(rows, "step", title, _caption(rows, "pairs"), **options)
 
     ends = {"text": "By the paper’s text", "start_twice": "By its scripts"}
@@ -103,7 +104,12 @@ def _of_toys() -> Iterator[tuple[str, Figure]]:
     rows = rows.assign(repeated="Repeats " + rows.repeated, other="other tokens " + rows.other)
     rows = rows.replace({"probe": {"uniform": "Uniform probe", "observed": "Observed probe", "real": "Real repeats"}})
     title = "The post’s training curves: the probability of the right token"
-    options = {"series": "other", "panels": "probe", "facets": "repeated", "along_label": "Training step"}
+    options: dict[str, Any] = {
+        "series": "other",
+        "panels": "probe",
+        "facets": "repeated",
+        "along_label": "Training step",
+    }
     yield "toy/performance", rl.plot_means(rows, "step", title, caption.format(rows.seeds.max()), **options)
 
     rows = read("toy_planted_scores", "toy-explanations").query("measure == 'induction' and layer == layer.max()")

@@ -240,7 +240,7 @@ _DERIVED: dict[str, Callable[..., pd.DataFrame]] = {
     "attention": _attention,
     "neuron_effects": _neuron_effects,
     "strongest_opener": lambda *folders: read("entry_heads", *folders).drop_duplicates("model"),
-    "rivals": lambda name: pd.read_csv(GUARD / f"{name}.csv"),
+    "rivals": lambda *names: pd.read_csv(GUARD / f"{names[0]}.csv"),
 }
 _WRITTEN: dict[str, Callable[[str], pd.DataFrame]] = {
     "claims": _reasons,

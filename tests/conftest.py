@@ -22,14 +22,9 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
-    """Start the smoke run at once, and give the other worker long tests that do not wait for it."""
-    first = next((item for item in items if "smoke_run" in item.fixturenames), None)
-
-    def turn(item):
-        meanwhile = item.path.stem in ("test_golden", "test_decoder")
-        return 0 if item is first else 1 if meanwhile else 2 if "smoke_run" in item.fixturenames else 3
-
-    items.sort(key=turn)
+    """One worker starts the smoke run at once. The other files that read it come last, so that none waits for it."""
+    reading = {item.path.stem for item in items if "smoke_run" in item.fixturenames}
+    items.sort(key=lambda item: (item.path.stem != "test_command", item.path.stem in reading))
 
 
 @pytest.fixture(scope="session", autouse=True)

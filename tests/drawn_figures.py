@@ -43,7 +43,6 @@ def drawn_figures():
         "points": rl.plot_points(
             points, "induction", "mean", "Points", CAPTION, facets="condition", named=HEADS[::15], diagonal=True
         ),
-        "map": rl.plot_map(sweep, "cycle", "top_p", "mean", "Map", CAPTION, panels="condition", style=".0%"),
         "heads": rl.plot_heads(points.assign(x=points["mean"] - 0.5), "x", "Heads", CAPTION, facets="condition"),
         "empty": rl.plot_means(curves[:0], "copy", "Empty", CAPTION),
     }

@@ -13,7 +13,6 @@ import replication_lib as rl
 from replication_lib.cli import main
 
 
-@pytest.mark.xdist_group("cluster")
 def test_two_local_workers_on_loopback_give_the_tables_of_one_process(scheduler, smoke_run, tmp_path):
     rl.open_run({"profile": "smoke", "out": tmp_path}).save("mine", pd.DataFrame())
     shutil.copytree(smoke_run[0] / "shards", tmp_path / "shards")
@@ -30,7 +29,6 @@ def test_two_local_workers_on_loopback_give_the_tables_of_one_process(scheduler,
     assert {one.laddr.ip for one in sockets if one.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
 
 
-@pytest.mark.xdist_group("cluster")
 def test_a_worker_killed_in_a_shard_changes_nothing_and_each_loads_the_model_once(scheduler, tmp_path):
     options = {"profile": "smoke", "prompts": 6, "shard_size": 1, "max_new_tokens": 20}
     run, died = rl.open_run(options | {"out": tmp_path / "a", "scheduler": scheduler}), tmp_path / "died"
@@ -51,7 +49,6 @@ def test_a_worker_killed_in_a_shard_changes_nothing_and_each_loads_the_model_onc
     assert "model" not in vars(run)
 
 
-@pytest.mark.xdist_group("cluster")
 def test_a_worker_that_sees_another_corpus_is_refused(scheduler, tmp_path):
     corpus = tmp_path / "texts.txt"
     corpus.write_text("cat cat")

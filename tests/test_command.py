@@ -20,7 +20,6 @@ from replication_lib.cli import main
 from replication_lib.report.display import ROLES_KEY
 from replication_lib.runs.kernel import Kernel
 
-NAN = re.compile(r"\bnan\b", re.IGNORECASE)
 SECTIONS = [path.stem for path in sorted(ROOT.glob("notebooks/[0-9]*.ipynb"))]
 
 
@@ -132,6 +131,11 @@ def roles(out, notebook):
     return [one.get("metadata", {}).get(ROLES_KEY, {}) for cell in cells for one in cell.get("outputs", [])]
 
 
+def shows_nan(page):
+    without_code = re.sub(r"<pre.*?</pre>", "", page.read_text(), flags=re.DOTALL)
+    return bool(re.search(r"\bnan\b", without_code, re.IGNORECASE))
+
+
 def stopped(out):
     return [path.stem for path in sorted(out.glob("notebooks/*")) if '"SystemExit"' in path.read_text()]
 
@@ -174,7 +178,7 @@ def test_a_stopped_run_resumes_to_the_same_tables(smoke_run, tmp_path, monkeypat
         ({"shard_size": 3, "toy_workers": 1}, []),
         ({"top_p_pairs": 2}, ["04_top_p", "08_scorecard"]),
         ({"toy_width": 16}, ["07_toy_training", "08_scorecard"]),
-        ({"cycles": 4}, ["02_confidence", "03_heads", "03_scripts", "05_ablation", "08_scorecard"]),
+        ({"cycles": 4}, ["02_confidence", "03_heads", "03_scripts", "08_scorecard"]),
         ({"prompts": 8}, [name for name in SECTIONS if name[:2] not in ("06", "07")]),
     ],
 )
@@ -195,15 +199,14 @@ def test_a_run_with_no_loops_stops_each_page_once(tmp_path):
     run_here(tmp_path, "--max-new-tokens", "3", "--only", *about_loops)
     assert stopped(tmp_path) == about_loops
     for name in about_loops:
-        page = (tmp_path / "report" / f"{name}.html").read_text()
         assert any("answer" in one for one in roles(tmp_path, name))
-        assert not NAN.search(page)
+        assert not shows_nan(tmp_path / "report" / f"{name}.html")
 
 
 def test_a_run_with_one_pair_stops_the_pages_that_need_more(one_pair_run):
     assert stopped(one_pair_run) == [name for name in SECTIONS if name[:2] in ("03", "05", "06", "07")]
     assert len(rl.load_run(one_pair_run).tables["pairs"]) == 1
-    assert not any(NAN.search(page.read_text()) for page in one_pair_run.glob("report/*.html"))
+    assert not any(map(shows_nan, one_pair_run.glob("report/*.html")))
 
 
 def test_a_kernel_is_this_python_forgets_between_notebooks_and_passes_on_an_error(tmp_path, monkeypatch):

@@ -58,7 +58,7 @@ def test_the_remedy_shown_is_the_mildest_that_broke_it_and_decodes_the_slow_way(
     assert best.broken
     assert best.overruled == found.remedies.overruled[found.remedies.broken].min()
     written = list(found.tokens.token_id[: found.loop.onset + 2 * found.loop.period])
-    inside, choose = prompt + written, chooser(best.remedy, best.strength)
+    inside, choose = prompt + written, chooser(best.remedy, best.strength, pythia)
 
     def after_the_copies(logits, histories, keys):
         return choose(logits, histories, [(key, step + len(written)) for key, step in keys])
@@ -68,7 +68,7 @@ def test_the_remedy_shown_is_the_mildest_that_broke_it_and_decodes_the_slow_way(
     assert best.overruled == pytest.approx(chances(inside, chosen).argmax(-1).ne(torch.tensor(chosen)).float().mean())
 
 
-def test_a_planted_circuit_is_named_and_other_heads_do_not_break_its_loop(tmp_path):
+def test_a_planted_circuit_is_named_and_a_loop_that_only_changes_is_not_broken(tmp_path):
     save_induction_model(tmp_path)
     model = rl.load_model(tmp_path)
     found = rl.diagnose(model, [3, 7, 1, 9, 12, 5, 3], max_new_tokens=40, texts=["!\"#$%&'()*+,-./0"[::-1], *TEXTS])
@@ -76,9 +76,7 @@ def test_a_planted_circuit_is_named_and_other_heads_do_not_break_its_loop(tmp_pa
     targets = found.heads.set_index("head").target
     assert (targets[PREVIOUS_TOKEN_HEAD], targets[INDUCTION_HEAD]) == ("previous", "after_last")
     assert f"{INDUCTION_HEAD} copies" in " ".join(repr(found).split())
-    assert found.removals.left[0]
-    controls = found.removals[found.removals.random]
-    assert len(controls) and not controls.left.any() and found.removals.heads.is_unique
+    assert found.removals.left.all() and not found.removals.broken.any()  # it falls into a loop of one token
     assert not model.hooked
 
 

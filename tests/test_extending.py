@@ -42,7 +42,6 @@ def example(tmp_path):
     return write_notebook(tmp_path / "mine" / "09_muted_layer.ipynb", *cells)
 
 
-@pytest.mark.xdist_group("cluster")
 def test_the_example_resumes_after_a_kill_runs_on_two_workers_and_joins_the_report(
     example, smoke_run, tmp_path, capsys, pythia, scheduler, monkeypatch
 ):

@@ -25,12 +25,11 @@ from replication_lib.models import checks
 from replication_lib.models.cache import KeyValueCache, PackedCache, new_cache, recomputation_warning, rows_that_fit
 from replication_lib.models.source import find_model
 
-# One worker runs them all, so that each family is loaded once.
-pytestmark = [pytest.mark.filterwarnings("ignore:.*every step rereads the text"), pytest.mark.xdist_group("families")]
+pytestmark = pytest.mark.filterwarnings("ignore:.*every step rereads the text")
 
 IDS = random.Random(0).choices(range(256), k=2 * WINDOW)
 TEXTS = ["".join(random.Random(seed).choices("abcdefgh ", k=WINDOW + 4)) for seed in range(200)]
-NEW_TOKENS = 2 * WINDOW
+NEW_TOKENS = 3 * WINDOW
 
 
 def load(folder, kind, options):
@@ -334,7 +333,7 @@ def test_a_model_without_a_cache_says_once_what_that_costs_and_decodes_as_transf
     assert_plain_tokens(family, monkeypatch)
     if kind == "mamba":
         with pytest.raises(rl.InputError, match=r"MambaForCausalLM.*no attention layers"):
-            rl.ablate(family.model, [], TEXTS).__enter__()
+            rl.ablate(family.model, ["L0H0"], TEXTS).__enter__()
 
 
 def test_windows_that_the_model_does_not_bear_out_are_crossed_without_the_cache(tmp_path, monkeypatch):

@@ -5,8 +5,6 @@ import pytest
 
 import replication_lib as rl
 
-pytestmark = pytest.mark.xdist_group("golden")
-
 
 @pytest.fixture(scope="module")
 def pythia_70m(golden):

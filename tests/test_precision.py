@@ -35,7 +35,9 @@ def test_half_precision_is_measured_against_the_float32_model_and_warned_of(pyth
 @torch.no_grad()
 def test_widened_weights_give_the_float32_models_logits_and_stay_as_they_were(tmp_path, name):
     save_model(tmp_path, *FAMILIES[name]).to(torch.bfloat16).save_pretrained(tmp_path)
-    full, half = (AutoModelForCausalLM.from_pretrained(tmp_path, dtype=dtype) for dtype in (torch.float32, "auto"))
+    half = AutoModelForCausalLM.from_pretrained(tmp_path, dtype="auto")
+    # The grouped product of experts has no float64 form.
+    full = AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32, experts_implementation="eager")
     ids = torch.arange(20)[None]
     with in_float32(half):
         logits = half(ids).logits
@@ -79,7 +81,7 @@ def precision_in_use(model):
 
 def test_a_cpus_rounded_products_are_announced_and_kept_apart(tmp_path):
     def stage():
-        run = rl.open_run({"out": tmp_path / "run", "model": tmp_path / "model", "device": "cpu", "prompts": 2})
+        run = rl.open_run({"out": tmp_path / "run", "model": f"{tmp_path}/model", "device": "cpu", "prompts": 2})
         return run.stage(precision_in_use).precision[0]
 
     save_model(tmp_path / "model", "gpt2", {"max_position_embeddings": 1024})

@@ -99,7 +99,7 @@ def test_a_batch_is_penalised_as_the_published_definition_says_of_each_row(pythi
 
 
 def test_a_penalty_for_used_tokens_counts_what_the_model_wrote_and_not_the_prompt(centred):
-    (plain_ids,), (penalised,) = (written(centred, TEXTS[1:2], remedy) for remedy in (None, "presence_penalty=99"))
+    (plain_ids,), (penalised,) = (written(centred, PROMPTS[1:2], remedy) for remedy in (None, "presence_penalty=99"))
     assert len(set(plain_ids)) == 3
     assert penalised[:3] == plain_ids[:3]
     assert len(set(penalised)) == LIMIT

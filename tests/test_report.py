@@ -173,13 +173,14 @@ def test_names_in_a_plot_stay_text(page, folder):
     names = ["<b>", "$a$", "1", "01", "&amp;", "%{meta}"]
     table = made_up(name=names, other=["<i>"])
     figures = [
-        rl.plot_map(table, "name", "other", "mean", "<u>$t$", "<s>"),
+        rl.plot_means(table, "name", "<u>$t$", "<s>"),
         rl.plot_means(table, "other", "", "", series="name").update_layout(meta="replaced"),
     ]
     visit_figures(page, folder, *figures)
-    assert page.locator(".plot").first.locator(".xtick text").all_text_contents() == names
+    assert page.locator(".plot").first.locator(".ytick text").all_text_contents() == names
     assert page.locator(".legendtext").all_text_contents() == names
-    assert page.locator(".gtitle, .gtitle-subtitle").all_text_contents()[:2] == ["<u>$t$", "<s>"]
+    title, caption, *_ = page.locator(".gtitle, .gtitle-subtitle").all_text_contents()
+    assert (title, caption[:3]) == ("<u>$t$", "<s>")
 
 
 def test_markup_in_a_prompt_or_a_file_name_shows_as_text(page, one_pair_run):

@@ -34,7 +34,7 @@ def test_first_tokens_fit_the_plain_models_nucleus(centred, top_p):
 
 def test_a_key_fixes_its_draw_for_good():
     """Stored samples are resumed beside new ones."""
-    assert list(draws(torch.arange(1000.0).sin(), 0.6, 8)) == [0]
+    assert list(draws(torch.arange(1000.0).sin(), 0.6, 8)) == [661, 762, 548, 636, 27, 938, 793, 561]
 
 
 @pytest.mark.parametrize(("spread", "top_p"), [(0, 0.9), (0.1, 0.9), (0.1, 0.05), (3, 0.6), (3, 1)])

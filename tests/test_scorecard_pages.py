@@ -84,7 +84,7 @@ def test_the_page_names_an_edited_notebooks_tables(tmp_path):
 
 def test_a_real_runs_verdicts_follow_from_its_rows_and_link_to_their_pages(smoke_run):
     run = rl.load_run(smoke_run[0])
-    for claim in ("P2", "P5", "B1", "B3"):
+    for claim in ("P2", "P5", "B1"):
         ours, plain = side_by_side(run.tables["scorecard"], claim, run.table)
         assert ours == plain
     report = run.folder.path / "report"

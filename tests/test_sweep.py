@@ -22,7 +22,7 @@ def run_page(out, loops, *, swept=SWEPT, **parameters):
     first, *sources = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
     assert "".join(sources).count(SWEPT) == 1
     shown = []
-    names = {"display": shown.append, "__name__": "__main__"}
+    names = {"display": shown.append, "__name__": "__main__", "In": [first]}
     exec(first, names)
     names |= {"profile": "smoke", "out": out, "prompts": 2, "max_new_tokens": 24} | parameters
     with pytest.MonkeyPatch.context() as patched:
@@ -33,7 +33,7 @@ def run_page(out, loops, *, swept=SWEPT, **parameters):
             patched.setattr(rl, name, lambda *given, make=make, **more: shown.append(make(*given, **more)) or shown[-1])
         for source in sources:
             exec(source.replace(SWEPT, swept), names)
-    return SimpleNamespace(**names, shown=shown)
+    return SimpleNamespace(**names | {"shown": shown})
 
 
 @pytest.fixture(scope="module")

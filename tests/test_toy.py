@@ -111,12 +111,12 @@ def test_performance_and_scores_equal_their_definitions():
 def test_repeats_teach_an_induction_head_that_the_model_needs_and_their_absence_does_not(tmp_path):
     rng = np.random.default_rng(0)
     repeating = np.array([np.resize(rng.permutation(64)[: rng.integers(6, 13)], 24) for _ in range(4000)])
-    recipe, finals = Recipe(replace(SHAPE, planted=True), 400, 16, 400, 0), []
+    recipe, finals = Recipe(replace(SHAPE, planted=True), 500, 16, 500, 0), []
     for name, rows in {"repeating": repeating, "control": rng.integers(64, size=(8000, 24))}.items():
         results = start(recipe, rows).finish(tmp_path / name)
         finals.append(outcomes.outcomes(results.assign(condition=name, seed=0)).iloc[0])
     taught, control = finals
-    assert (taught.onset, taught.induction_head[:2], pd.isna(control.onset)) == (400, "L1", True)
+    assert (taught.onset, taught.induction_head[:2], pd.isna(control.onset)) == (500, "L1", True)
     assert taught.uniform_performance > 0.3 > 0.05 > max(taught.uniform_without_formed, control.uniform_performance)
     assert (control.previous_token, control.previous_token_head) == (1, "L0H0")  # planted, and still there
 

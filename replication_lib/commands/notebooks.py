@@ -3,8 +3,6 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ..runs.notebook_files import copy_notebooks
-
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.description = "Copy the notebooks into a folder. Any that are already there are left as they are."
@@ -12,6 +10,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def carry_out(options: Namespace) -> int:
+    from ..runs.notebook_files import copy_notebooks
+
     folder = options.paths.expanduser().resolve()
     copied, present = copy_notebooks(folder)
     print(f"Notebooks copied to {folder}: {len(copied)}")

@@ -73,6 +73,7 @@ def plot_means(
     else:
         figure, height = _rows(table, looks, label, along_label)
         figure.update_xaxes(values, rangemode="tozero", matches="x" if same_scale else None)
+    figure.update_layout({"yaxis" if curves else "xaxis": {"matches": None}})  # the others match this one
     figure.update_traces({f"{'y' if curves else 'x'}hoverformat": style or ".3~f"})
     _add_references(figure, table, reference or {}, curves)
     _name_traces(figure, label or value, series if table.series.dtype.kind in "iuf" else None)
@@ -130,68 +131,29 @@ def plot_points(
     return finish(figure, title, _with_intervals(caption, "Whiskers", pd.concat([points.x_low, points.y_low])), 320)
 
 
-def plot_map(
-    table: pd.DataFrame,
-    x: str,
-    y: str,
-    value: str,
-    title: str,
-    caption: str,
-    *,
-    panels: str | None = None,
-    facets: str | None = None,
-    label: str = "",
-    x_label: str = "",
-    y_label: str = "",
-    style: str = "",
-) -> go.Figure:
-    """Draw a heat map. Each of the `panels` has its own colour scale. With a `style`, the cells show their values."""
-    cells = _columns(table, x=x, y=y, value=value, panel=panels, facet=facets)
-    _require_single(cells, ["x", "y"])
-    if cells.value.isna().all():
-        return _nothing(title, caption)
-    across, up = (_in_order(cells[axis]) for axis in "xy")
-    heights = [int(np.clip(24 * len(up), 180, 420))] * cells.panel.nunique()
-    figure = _grid(cells, heights)
-    where = f"{literal(y_label or y)} %{{y}}, {literal(x_label or x)} %{{x}}"
-    for (panel, facet), rows in cells.groupby(["panel", "facet"], sort=False):
-        place = _cell(cells, panel, facet)
-        scale = f"coloraxis{place['row'] if place['row'] > 1 else ''}"
-        trace = go.Heatmap(
-            x=[_shown(name) for name in across],
-            y=[_shown(name) for name in up],
-            z=rows.pivot(index="y", columns="x", values="value").reindex(index=up, columns=across).astype(float),
-            coloraxis=scale,
-            texttemplate=f"%{{z:{style}}}" if style else None,
-            hoverongaps=False,
-            hovertemplate=f"{where}: %{{z:{style or '.3~f'}}}<extra></extra>",
-        )
-        figure.add_trace(trace, **place)
-        low, high = figure.get_subplot(**place).yaxis.domain
-        bar = {"y": high, "yanchor": "top", "len": high - low, "thickness": 12, "ypad": 0, "tickformat": style}
-        bar["title"] = {
-            "text": wrapped(label or _label(panel) or value, heights[0] // 7),
-            "side": "right",
-            "font": {"size": 13},
-        }
-        figure.update_layout({scale: {"colorbar": bar, **_colour_scale(cells.value[cells.panel == panel])}})
-    figure.update_xaxes(type="category", showgrid=False).update_yaxes(type="category", showgrid=False)
-    figure.update_xaxes(title=wrapped(x_label or x, _cell_width(cells)), row=len(heights))
-    figure.update_yaxes(title=wrapped(y_label or y, heights[0] // 7), col=1)
-    _name_traces(figure, label or value)
-    return finish(figure, title, caption, _stacked(heights))
-
-
 def plot_heads(
     table: pd.DataFrame, value: str, title: str, caption: str, *, facets: str | None = None, label: str = ""
 ) -> go.Figure:
     """Map each head's `value` by layer. The column `head`, or else `part`, holds names such as L3H1."""
-    heads = _columns(table, name="part" if "part" in table and "head" not in table else "head", v=value, of=facets)
-    places = heads["name"].astype(str).str.extract(r"^L(?P<Layer>\d+)H(?P<Head>\d+)$").dropna().astype(int)
-    figure = plot_map(
-        places.join(heads), "Head", "Layer", "v", title, caption, facets=facets and "of", label=label or value
-    )
-    return figure.update_traces(hovertemplate="L%{y}H%{x}: %{z:.3~f}<extra></extra>")
+    names = "part" if "part" in table and "head" not in table else "head"
+    cells = _columns(table, part=names, value=value, panel=None, facet=facets)
+    places = cells.part.astype(str).str.extract(r"^L(?P<layer>\d+)H(?P<number>\d+)$").dropna().astype(int)
+    cells = places.join(cells).astype({"value": float})
+    _require_single(cells, ["part"])
+    if cells.value.isna().all():
+        return _nothing(title, caption)
+    height = int(np.clip(24 * cells.layer.nunique(), 180, 420))
+    figure = _grid(cells, [height])
+    for facet, rows in cells.groupby("facet", sort=False):
+        grid = rows.pivot(index="layer", columns="number", values="value")
+        trace = go.Heatmap(x=grid.columns, y=grid.index, z=grid, coloraxis="coloraxis", hoverongaps=False)
+        figure.add_trace(trace.update(hovertemplate="L%{y}H%{x}: %{z:.3~f}<extra></extra>"), **_cell(cells, "", facet))
+    bar = {"thickness": 12, "title": {"text": wrapped(label or value, height // 7), "side": "right"}}
+    figure.update_coloraxes(_colour_scale(cells.value), colorbar=bar)
+    figure.update_xaxes(title="Head", type="category", showgrid=False)
+    figure.update_yaxes(type="category", showgrid=False).update_yaxes(title="Layer", col=1)
+    _name_traces(figure, label or value)
+    return finish(figure, title, caption, height)
 
 
 def _curves(

@@ -48,6 +48,7 @@ class Run(Stages):
 
     def loops(self) -> pd.DataFrame:
         """Return `generate`'s table for the run's prompts, with the other columns of their documents."""
+        self._refuse_ablated()
         if self.settings.dtype != "float32":
             drift = self.stage(partial(_precision, dtype=self.settings.dtype), name="precision", store=False)
             self._share("precision", drift, _OF_LOOPS)
@@ -57,12 +58,14 @@ class Run(Stages):
 
     def pairs(self, loops: pd.DataFrame) -> pd.DataFrame:
         """Return `build_pairs`'s table, with the corpus's other documents as the control's text."""
+        self._refuse_ablated(loops)
         documents = list(self.draw.documents.items())[:FILLER_DOCUMENTS]
         filler = {prompt: self.vocabulary.encode(text[:_FILLER_CHARACTERS]) for prompt, text in documents}
         return self._share("pairs", build_pairs(loops, filler=filler, seed=self.settings.seed), _OF_LOOPS, loops)
 
     def icl_loops(self, pairs: pd.DataFrame) -> pd.DataFrame:
         """Return `generate`'s table for each distinct ICL prompt that fits, with its `unit` and its `pairs`."""
+        self._refuse_ablated(pairs)
         room = self.vocabulary.context_length - self.settings.max_new_tokens
         prompts = pairs.assign(ids=[tuple(context(pair, "icl", cycle=1)) for pair in pairs.itertuples()])
         distinct = prompts.groupby("ids", sort=False).agg(unit=("unit", "first"), pairs=("unit", "size"))
@@ -72,6 +75,7 @@ class Run(Stages):
 
     def confidence(self, pairs: pd.DataFrame) -> pd.DataFrame:
         """Return `confidence`'s table for the pairs."""
+        self._refuse_ablated(pairs)
         if self._is_own(pairs) and not self.hooked and (stored := self.stored.judged("confidence")) is not None:
             return stored
         measure = partial(confidence, cycles=self.settings.cycles)
@@ -137,17 +141,18 @@ class Run(Stages):
     def _is_own(self, table: pd.DataFrame) -> bool:
         return fingerprint(table) in self._own_tables
 
-    def _share(
-        self, name: str, table: pd.DataFrame, origin: Origin, made_from: pd.DataFrame | None = None
-    ) -> pd.DataFrame:
-        """Store a shared stage's table. It counts as ours only if what it was made from does."""
-        ablated = (made_from is not None and made_from.attrs.get("ablated")) or (self.hooked and self.model.ablated)
-        if ablated:
+    def _refuse_ablated(self, given: pd.DataFrame | None = None) -> None:
+        if ablated := (given is not None and given.attrs.get("ablated")) or (self.hooked and self.model.ablated):
             raise InputError(
                 f"A run's own stages and tables are the untouched model's, and this comes from ablating "
                 f"{', '.join(ablated)}. Inside ablate(), call rl.generate, rl.sample or rl.confidence directly, "
                 "and save the result under a name of your own."
             )
+
+    def _share(
+        self, name: str, table: pd.DataFrame, origin: Origin, made_from: pd.DataFrame | None = None
+    ) -> pd.DataFrame:
+        """Store a shared stage's table. It counts as ours only if what it was made from does."""
         if self.hooked:
             say(f'"{name}" was made under a hook, so it is not stored. Save it under a name of your own.')
             return table

@@ -1,17 +1,15 @@
 """Evidence for the post's claims. Every interval is over seeds, and n counts them."""
 
 from collections.abc import Iterator
-from itertools import product
 
 import numpy as np
 import pandas as pd
 
+from ..methods.synthetic.conditions import NINE, ORIGINAL
+from ..methods.toy.outcomes import FORMED
 from .quantities import Measured, over_seeds
 
 NOT_LEARNT = "the original had no onset in some seed"
-_ORIGINAL = "kept/kept"
-_NINE = ["/".join(pair) for pair in product(("kept", "uniform", "observed"), repeat=2)]
-_FORMED = 0.3  # the induction score that counts as an onset
 _MODEL = ["condition", "seed"]
 
 
@@ -26,7 +24,7 @@ def training_evidence(results: pd.DataFrame, planted: pd.DataFrame | None, probe
     peaks = _peaks(results)
     for row in [*_against_original(results, peaks, probe), *_failures(peaks, planted)]:
         # Where even the original forms no head, a ratio is chance over chance, and a failure says nothing of the data.
-        learnt = (peaks.induction[_ORIGINAL] > _FORMED).all()
+        learnt = (peaks.induction[ORIGINAL] > FORMED).all()
         yield row if learnt else row._replace(low=np.nan, high=np.nan, detail=NOT_LEARNT)
 
 
@@ -43,14 +41,14 @@ def mix_evidence(grid: pd.DataFrame, probe: str) -> Iterator[Measured]:
 
 def _against_original(results: pd.DataFrame, peaks: pd.DataFrame, probe: str) -> Iterator[Measured]:
     last = results.query("measure == 'performance' and subject == @probe").sort_values("step").groupby(_MODEL).last()
-    onsets = results.query("measure == 'induction' and value > @_FORMED").groupby(_MODEL).step.min().reindex(last.index)
+    onsets = results.query("measure == 'induction' and value > @FORMED").groupby(_MODEL).step.min().reindex(last.index)
     resolution = np.diff(np.unique(results.step)).max(initial=0)
     for name in results.condition.unique():
         missing = onsets[name].isna().sum()
         detail = f"no onset by step {last.step[name].max():,} in {missing}" if missing else ""
-        logs = over_seeds(f"{name} ratio", np.log(last.value[name] / last.value[_ORIGINAL]), detail)
+        logs = over_seeds(f"{name} ratio", np.log(last.value[name] / last.value[ORIGINAL]), detail)
         yield logs._replace(value=np.exp(logs.value), low=np.exp(logs.low), high=np.exp(logs.high))
-        delay = over_seeds(f"{name} delay", onsets[name].fillna(last.step[name]) - onsets[_ORIGINAL], detail)
+        delay = over_seeds(f"{name} delay", onsets[name].fillna(last.step[name]) - onsets[ORIGINAL], detail)
         if missing:  # it lies somewhere beyond the last step
             delay = delay._replace(high=np.inf)
         yield delay
@@ -60,8 +58,8 @@ def _against_original(results: pd.DataFrame, peaks: pd.DataFrame, probe: str) ->
 
 def _failures(peaks: pd.DataFrame, planted: pd.DataFrame | None) -> Iterator[Measured]:
     """Take the worst condition in each seed. One that was not trained could be worse still."""
-    all_trained = set(_NINE) <= set(peaks.index.unique("condition"))
-    failed = peaks[(peaks.induction <= _FORMED) & peaks.index.isin(_NINE, level="condition")]
+    all_trained = set(NINE) <= set(peaks.index.unique("condition"))
+    failed = peaks[(peaks.induction <= FORMED) & peaks.index.isin(NINE, level="condition")]
     row = over_seeds("previous-token without induction", failed.previous_token.groupby("seed").max(), _named(failed))
     yield row if all_trained else row._replace(high=np.inf)
     if planted is not None:

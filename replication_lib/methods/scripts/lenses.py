@@ -87,7 +87,8 @@ def train_lenses(
 
 @halving
 def _collect(model: Model, prompts: Sequence[list[int]], layers: Sequence[int], every_token: bool) -> dict[int, _Rows]:
-    vocabulary, norm, z, targets = model.vocabulary, Norm.of(model), {}, {}
+    vocabulary, norm = model.vocabulary, Norm.of(model)
+    z, targets = dict[tuple[int, int], Tensor](), dict[int, Tensor]()
     # TransformerLens puts BOS before every text, and the end-of-text token where a tokenizer has none.
     bos = [
         token for token in (vocabulary.tokenizer.bos_token_id, vocabulary.tokenizer.eos_token_id) if token is not None
