@@ -29,7 +29,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session", autouse=True)
 def runs_share_their_models():
-    """Over a hundred runs are opened here, and each would load the same tokenizer, weights and speeches."""
+    """Over a hundred runs are opened here, and each would find and load the same model and speeches."""
 
     def remembering(load):
         kept = {}
@@ -47,6 +47,8 @@ def runs_share_their_models():
     with pytest.MonkeyPatch.context() as patched:
         for name in ("load_vocabulary", "boot"):
             patched.setattr(runs, name, remembering(getattr(runs, name)))
+        find, found = runs.find_model, cache(runs.find_model)
+        patched.setattr(runs, "find_model", lambda name, *rest: (found if name == PYTHIA else find)(name, *rest))
         speeches = corpus._speech_paragraphs
         patched.setattr(corpus, "_speech_paragraphs", cache(lambda: list(speeches())))
         yield

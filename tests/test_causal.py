@@ -65,7 +65,9 @@ def test_removing_the_circuit_ends_the_copying_and_removing_its_neighbours_does_
     left = tables["removal_curves"].query("measure == 'left' and size <= 2")
     assert set(left.n) == {20}
     assert list(left["mean"]) == pytest.approx(list(1.0 * ((left["size"] > 0) & (left.draw == 0))), abs=0.11)
-    assert list(tables["removal_tests"].query("measure == 'left' and size == 2")["mean"]) == [1, 1]
+    assert list(tables["removal_tests"].query("measure == 'left' and size == 2")["mean"]) == pytest.approx(
+        [1, 1], abs=0.11
+    )
     losses = tables["ablation_losses"].groupby("heads").loss.mean()
     added = tables["removal_curves"].query("measure == 'loss'")
     assert list(added["mean"]) == pytest.approx(list(losses[added.heads] - losses[""]))

@@ -2,6 +2,7 @@ import os
 import shutil
 import socket
 import sys
+from contextlib import nullcontext
 
 import distributed
 import pandas as pd
@@ -13,7 +14,7 @@ import replication_lib as rl
 from replication_lib.cli import main
 
 
-def test_two_local_workers_on_loopback_give_the_tables_of_one_process(scheduler, smoke_run, tmp_path):
+def test_two_local_workers_on_loopback_give_the_tables_of_one_process(scheduler, smoke_run, tmp_path, monkeypatch):
     rl.open_run({"profile": "smoke", "out": tmp_path}).save("mine", pd.DataFrame())
     shutil.copytree(smoke_run[0] / "shards", tmp_path / "shards")
     # The workers compute a shard of each stage, and train a toy model from its start.
@@ -21,7 +22,10 @@ def test_two_local_workers_on_loopback_give_the_tables_of_one_process(scheduler,
     for path in [*removed, *tmp_path.glob("shards/toy/*.safetensors")]:
         path.unlink()
     sections = ["02_confidence", "04_top_p", "05_ablation", "05_remedies", "07_toy_training"]
-    run_here(tmp_path, "--scheduler", scheduler, "--only", *sections)
+    started = {2: nullcontext(scheduler)}  # two workers are running already
+    monkeypatch.setattr("replication_lib.runs.execution.local_cluster", started.pop)
+    run_here(tmp_path, "--workers", "2", "--only", *sections)
+    assert not started
     assert assert_same_tables(tmp_path, smoke_run[0], but=["mine"]) > 30
     assert sum(path.exists() for path in removed) > len(sections)
     family = [psutil.Process(), *psutil.Process().children(recursive=True)]
@@ -58,7 +62,8 @@ def test_a_worker_that_sees_another_corpus_is_refused(scheduler, tmp_path):
         run.loops()
 
 
-def test_an_unreachable_scheduler_is_named_before_any_work(tmp_path, capsys):
+def test_an_unreachable_scheduler_is_named_before_any_work(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("replication_lib.runs.cluster._CONNECT_SECONDS", 0.2)
     with socket.socket() as unlistening:
         unlistening.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{unlistening.getsockname()[1]}"

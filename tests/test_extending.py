@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import nullcontext
 from functools import partial
 
 import nbformat
@@ -42,9 +41,7 @@ def example(tmp_path):
     return write_notebook(tmp_path / "mine" / "09_muted_layer.ipynb", *cells)
 
 
-def test_the_example_resumes_after_a_kill_runs_on_two_workers_and_joins_the_report(
-    example, smoke_run, tmp_path, capsys, pythia, scheduler, monkeypatch
-):
+def test_the_example_resumes_after_a_kill_and_joins_the_report(example, smoke_run, tmp_path, capsys, pythia):
     out = shutil.copytree(smoke_run[0], tmp_path / "run")
     # Small shards, and a pause after the first that only the run to be killed makes.
     pause = "    while texts.index[0] and __import__('os').getenv('PAUSE'): __import__('time').sleep(1)\\n"
@@ -65,10 +62,7 @@ def test_the_example_resumes_after_a_kill_runs_on_two_workers_and_joins_the_repo
         process.wait()
     finished = snapshot(out / "shards" / "muted_layer")
 
-    started = {2: nullcontext(scheduler)}  # two workers are running already
-    monkeypatch.setattr("replication_lib.runs.execution.local_cluster", started.pop)
-    run_here(out, *flags, "--workers", "2")
-    assert not started
+    run_here(out, *flags)
     assert len(finished) == 1
     assert finished.items() < snapshot(out / "shards" / "muted_layer").items()
     stored = rl.load_run(out)

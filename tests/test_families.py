@@ -35,6 +35,7 @@ NEW_TOKENS = 3 * WINDOW
 def load(folder, kind, options):
     """Load a model beside its plain twin, and note every program that loading tries to start, without starting it."""
     plain, started = save_model(folder, kind, options), []
+    plain.set_experts_implementation("eager")  # their grouped product has no float64 form
 
     def refuse(process, command, *_, **__):
         process._child_created = False

@@ -75,7 +75,7 @@ def test_a_point_carries_its_own_name_and_whiskers():
 def test_a_map_of_heads_puts_each_in_its_layer_and_leaves_the_unmeasured_blank():
     table = pd.DataFrame({"part": ["L10H1", "L2MLP", "L2H0", "L2H1"], "effect": [3, 9, -1, 2]}, index=[0, 0, 1, 1])
     figure = rl.plot_heads(table, "effect", "title", "")
-    assert (figure.data[0].y, figure.data[0].x, figure.layout.coloraxis.cmid) == (("2", "10"), ("0", "1"), 0)
+    assert ([*figure.data[0].y], [*figure.data[0].x], figure.layout.coloraxis.cmid) == ([2, 10], [0, 1], 0)
     np.testing.assert_equal(figure.data[0].z, [[-1, 2], [np.nan, 3]])
 
 

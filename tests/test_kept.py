@@ -42,6 +42,11 @@ def test_a_larger_run_generates_only_what_is_missing(first, tmp_path, documents,
     assert list(ours.generated_ids[:8]) == list(theirs.generated_ids)
 
 
+def test_the_costly_shards_of_heads_are_kept_too(smoke_run, tmp_path):
+    keep(rl.open_run(rl.load_run(smoke_run[0]).settings | {"out": smoke_run[0]}), tmp_path)
+    assert {"contrast_prompt", "head_effects", "set_effects"} < {path.name for path in tmp_path.glob("shards/*")}
+
+
 def test_row_numbers_stand_for_the_corpus(first, documents):
     table = pd.read_csv(first / "kept" / "generations.csv")
     assert [documents[number][:50] for number in table.document] == list(

@@ -123,6 +123,7 @@ def test_the_chat_template_is_used_only_when_asked_and_its_end_of_turn_ends_the_
     assert rl.generate(bare, ["Hi"], max_new_tokens=1).prompt_ids[0] == [256, *bare.vocabulary.encode("Hi")]
     assert chat.end_ids - bare.end_ids == {tokenizer.convert_tokens_to_ids("<end>")}
     options = {"profile": "smoke", "model": str(folder), "prompts": 1, "max_new_tokens": 2, "out": tmp_path / "run"}
+    options["prompt_characters"] = 20
     assert "assistant:" in chat.vocabulary.decode(rl.open_run(options | {"chat": True}).loops().prompt_ids[0])
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from families import FAMILIES, save_model
-from helpers import loops_table, run_here
+from helpers import ROOT, loops_table, run_here
 from transformers import AutoTokenizer
 
 import replication_lib as rl
@@ -48,18 +48,7 @@ def test_a_chat_folder_that_was_begun_with_cut_requests_resumes_so_and_says_it(c
 
 
 def test_half_precision_that_strays_is_on_every_page(tmp_path):
-    run_here(
-        tmp_path,
-        "--dtype",
-        "bfloat16",
-        "--prompts",
-        "2",
-        "--max-new-tokens",
-        "3",
-        "--only",
-        "01_loops",
-        "02_confidence",
-    )
+    run_here(tmp_path, "--dtype=bfloat16", "--prompts=2", "--max-new-tokens=3", "--only", "01_loops", "02_confidence")
     drift = rl.load_run(tmp_path).tables["precision"].drift.item()
     pages = list(tmp_path.glob("report/*.html"))
     assert drift > 0.05
@@ -72,29 +61,11 @@ def test_the_pages_on_heads_run_through_norms_caps_and_headless_layers(family, t
     # A random model does not loop, so it is given loops to read.
     loops = loops_table(*(([5, 6], [9, *[unit, 20, 30] * 8]) for unit in range(40, 44)))
     monkeypatch.setattr(Run, "loops", lambda run: loops.assign(prompt=run.prompts[:4]))
-    sizes = [
-        "--prompt-characters",
-        "12",
-        "--max-new-tokens",
-        "24",
-        "--ablation-tokens",
-        "20",
-        "--lens-prompts",
-        "10",
-        "--lens-positions",
-        "prompt",
-    ]
-    contest = ["--remedies", "dry=0.8", "--remedy-tokens", "24"]
-    pages = [
-        "03_heads",
-        "03_scripts",
-        "05_ablation",
-        "05_why_attention",
-        "05_why_entry",
-        "05_why_neurons",
-        "05_why_patching",
-    ]
-    run_here(tmp_path / "run", "--model", tmp_path / "model", *sizes, *contest, "--only", *pages)
+    monkeypatch.setattr(Run, "model", rl.load_model(tmp_path / "model", device="cpu"))
+    sizes = ["--prompt-characters=12", "--max-new-tokens=24", "--ablation-tokens=20", "--remedy-tokens=24"]
+    sizes += ["--lens-prompts=10", "--lens-positions=prompt", "--remedies=dry=0.8"]
+    pages = ["03_heads", "03_scripts", "05_ablation", *(path.stem for path in ROOT.glob("notebooks/05_why*"))]
+    run_here(tmp_path / "run", "--model", tmp_path / "model", *sizes, "--only", *pages)
     tables = rl.load_run(tmp_path / "run").tables
     measures = {
         "contrast_prompt": "contrast",

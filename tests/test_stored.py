@@ -49,6 +49,16 @@ def test_it_is_compared_with_another(out):
     assert all(title in page for title in ("How often they loop", "Confidence", "The head with the highest contrast"))
 
 
+def test_a_changed_setting_clears_only_what_depends_on_it(out):
+    old = rl.load_run(out)
+    run = rl.open_run(old.settings | {"out": out})
+    run.description = old.description | {"settings": old.settings | {"contrast_pairs": 1}}  # whatever is installed
+    run.save("new", pd.DataFrame())
+    assert {path.stem for path in out.glob("notebooks/*")} == {"01_loops", "02_confidence"}
+    assert {"loops", "confidence_curves_low_overlap"} < {*rl.load_run(out).tables}
+    assert {"contrast_prompt", "my_lengths"} < {path.stem[:-9] for path in out.glob("earlier/*")}
+
+
 def test_it_resumes_with_nothing_lost(out, monkeypatch):
     before, old = contents(out, "[tsl]*/**/*"), rl.load_run(out)
     confidence = old.tables["confidence"]

@@ -46,7 +46,7 @@ def carry_out(options: Namespace) -> int:
     if options.estimate:
         from ..runs.estimate import estimate, estimate_text
 
-        print(estimate_text(estimate(settings, options.only, options.notebooks)))
+        print(estimate_text(estimate(settings, options.only, options.notebooks, _own(options.set))))
         return 0
     from ..runs.execution import run_notebooks
 

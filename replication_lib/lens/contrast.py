@@ -56,7 +56,7 @@ def contrast(
             stacklevel=3,
         )
     jobs = []
-    for pair in with_pair_numbers(pairs).itertuples():
+    for pair in with_pair_numbers(pairs.reset_index(drop=True)).itertuples():
         count, tokens = (
             measured_cycles(pair, cycles, model.vocabulary.context_length),
             read_tokens(readout, pair.period),

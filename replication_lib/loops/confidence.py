@@ -32,7 +32,7 @@ def cycle_tokens(model: Model, pairs: pd.DataFrame, *, cycles: int = 10) -> pd.D
     starts = [text.copy_starts[copies_in_context(text.condition, 0)] for text in texts.itertuples()]
     with narrow_passes(model.bridge), progress("Measuring confidence", len(texts)) as advance:
         tokens = measured_tokens(model, texts, starts, advance=advance)
-    owners = with_pair_numbers(pairs).iloc[tokens.pair].reset_index(drop=True)
+    owners = with_pair_numbers(pairs.reset_index(drop=True)).iloc[tokens.pair].reset_index(drop=True)
     tokens = tokens.assign(
         pair=owners.pair.astype(int),
         prompt=owners.prompt,
@@ -47,7 +47,7 @@ def confidence(model: Model, pairs: pd.DataFrame, *, cycles: int = 10) -> pd.Dat
     """Return a row for each pair, condition and cycle below `cycles` whose copy was really generated.
 
     `probability` (of the unit's token) and `entropy` (in nats) are means over the copy that follows
-    the cycle's context. `pair` is the pair's index in `pairs`, unless they have such a column.
+    the cycle's context. `pair` is the pair's row number, unless they have such a column.
     """
     tokens = cycle_tokens(model, pairs, cycles=cycles)
     keys = ["prompt", "condition", "cycle", "copies_in_context", "pair", "unit", "prior_overlap"]

@@ -19,18 +19,21 @@ from tqdm import tqdm
 from ..progress import say
 from .checks import refuse_misfits
 from .kernel import Kernel
-from .notebook_files import cell_parameters, notebook_paths, selected_notebooks
+from .notebook_files import by_notebook, cell_parameters, notebook_paths, selected_notebooks
 from .run import Run
 from .settings import Settings
 from .stages import TIMINGS
 
 _SIZES = tomllib.loads(files(__package__).joinpath("estimate.toml").read_text(encoding="utf-8"))
+OUR_STAGES = _SIZES["grows_with"]
 
 
-def estimate(settings: Settings, only: Sequence[str] | None = None, notebooks: Path | None = None) -> pd.DataFrame:
+def estimate(
+    settings: Settings, only: Sequence[str] | None, notebooks: Path | None, own: Mapping[str, str]
+) -> pd.DataFrame:
     """Return each section's `seconds`, peak `memory` and `disk`, as in an empty folder and on one process."""
     paths, costs = notebook_paths(notebooks), {}
-    names = selected_notebooks(paths, only)
+    names, given = selected_notebooks(paths, only), by_notebook(paths, own)
     with TemporaryDirectory() as out, closing(Kernel()) as kernel:
         run = Run(settings, out)
         refuse_misfits(run, {setting for name in names for setting in cell_parameters(paths[name])})
@@ -42,7 +45,7 @@ def estimate(settings: Settings, only: Sequence[str] | None = None, notebooks: P
             (log := Path(out, TIMINGS)).write_text("")
             before, started = _bytes_by_stage(Path(out)), time.monotonic()
             with _peak_memory() as memory:
-                kernel.execute(paths[name], sample | {"out": out})
+                kernel.execute(paths[name], sample | given[name] | {"out": out})
             seconds = time.monotonic() - started
             timings = map(json.loads, log.read_text().splitlines())
             seconds += sum(taken * (_growth(stage, full, sample) - 1) for stage, taken in timings)
@@ -82,7 +85,7 @@ def _growth(stage: str, full: Mapping, sample: Mapping) -> float:
             return len(value)
         return min(value, settings["prompts"]) if name.endswith("_pairs") else value  # a prompt gives one pair at most
 
-    return prod(size(full, name) / size(sample, name) for name in _SIZES["grows_with"].get(stage, ["prompts"]))
+    return prod(size(full, name) / size(sample, name) for name in OUR_STAGES.get(stage, ["prompts"]))
 
 
 def _bytes_by_stage(out: Path) -> Counter[str]:

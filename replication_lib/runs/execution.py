@@ -10,7 +10,7 @@ from typing import Any
 import nbformat
 from nbformat import NotebookNode
 
-from ..errors import InputError, unknown_name
+from ..errors import InputError
 from ..progress import say
 from ..report.pages import render_report
 from ..store import digest, write_whole
@@ -18,6 +18,7 @@ from .cluster import connect, local_cluster
 from .folder import RunFolder
 from .kernel import Kernel
 from .notebook_files import (
+    by_notebook,
     cell_parameters,
     code_stamp,
     in_order,
@@ -49,7 +50,7 @@ def run_notebooks(
     """
     paths = notebook_paths(notebooks)
     wanted = selected_notebooks(paths, only)
-    given = _own_parameters(paths, own or {})
+    given = by_notebook(paths, own or {})
     folder = RunFolder(out)
     index = folder.path / "report" / "index.html"
     if settings.scheduler:
@@ -116,17 +117,6 @@ def _store(folder: RunFolder, run: dict[str, Any], path: Path, executed: Noteboo
     if path.stem == SCORECARD:
         origin = origin._replace(settings=None)
     folder.write(run, f"notebooks/{path.stem}.ipynb", nbformat.writes(executed).encode(), origin)
-
-
-def _own_parameters(paths: dict[str, Path], values: Mapping[str, str]) -> dict[str, dict[str, str]]:
-    """Give each value to the notebooks that list its name."""
-    listed = {name: cell_parameters(path).keys() - {*Settings.model_fields, "out"} for name, path in paths.items()}
-    for name in values:
-        if name in Settings.model_fields or name == "out":
-            raise InputError(f"{name} has a flag of its own: --{name.replace('_', '-')}.")
-        if not any(name in names for names in listed.values()):
-            raise unknown_name("parameter", name, sorted(set[str]().union(*listed.values())))
-    return {notebook: {name: values[name] for name in sorted(listed[notebook] & values.keys())} for notebook in paths}
 
 
 def _stands(folder: RunFolder, run: dict[str, Any], name: str, stamp: str) -> bool:

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from ..errors import InputError
 from ..progress import say
 from ..store import digest, explaining_disk_errors, staged, write_whole
-from .origins import UNRECORDED, Origin, changes
+from .origins import UNRECORDED, Origin, changes, unrecorded_origin
 
 FORMAT_VERSION = 1
 
@@ -134,7 +134,7 @@ class RunFolder:
                 recorded = _manifest_bytes(run, listed | {name: digest(content)}, origins | {name: origin})
                 write_whole(self.path / _MANIFEST, recorded)
                 self._clear(name, listed.get(name), keep=anothers)
-            if anothers and before != UNRECORDED:
+            if anothers and before[:2] != UNRECORDED[:2]:
                 say(f"{name} came from other code, so that version was moved to earlier/.")
 
     def _files(self) -> set[str]:
@@ -180,8 +180,8 @@ class RunFolder:
 
 
 def _origins(manifest: dict[str, Any]) -> dict[str, Origin]:
-    recorded = manifest.get("origins", {})
-    return {name: Origin(**recorded[name]) if name in recorded else UNRECORDED for name in manifest.get("outputs", {})}
+    recorded, outputs = manifest.get("origins", {}), manifest.get("outputs", {})
+    return {name: Origin(**recorded[name]) if name in recorded else unrecorded_origin(name) for name in outputs}
 
 
 def _outdated(manifest: dict[str, Any], run: dict[str, Any]) -> set[str]:

@@ -11,13 +11,13 @@ from ..decoding.generation import loops_table
 from ..errors import InputError, first_line
 from ..progress import say
 from ..store import from_bytes, key_name, to_bytes, write_whole
-from .notebook_files import shipped_stages
+from .estimate import OUR_STAGES
 from .run import Run
 from .shards import cut
 
 _GENERATIONS, _DESCRIPTION = "generations.csv", "run.json"
 # A shard is kept only if its other columns are numbers. A `unit` is the ids that the model wrote.
-_NAMES = {"unit", "condition", "head", "heads", "step", "change"}
+_NAMES = {"unit", "condition", "head", "heads", "step", "change", "readout"}
 _LARGEST_SHARD = 2**19
 _ROUNDING = ("libraries", "device", "tf32", "rounded_products")
 
@@ -40,7 +40,7 @@ def keep(run: Run, folder: Path) -> None:
     write_whole(folder / _GENERATIONS, table.to_csv(index=False).encode())
     for path in run.folder.path.glob("shards/*/*.parquet"):
         # Nothing tells what a user's own stage holds.
-        if path.parent.name in shipped_stages() and path.stat().st_size <= _LARGEST_SHARD:
+        if path.parent.name in OUR_STAGES and path.stat().st_size <= _LARGEST_SHARD:
             shard = _with_prompts(from_bytes(path.read_bytes()), rows)
             if shard is not None and _holds_no_text(shard):
                 write_whole(folder / path.relative_to(run.folder.path), to_bytes(shard))

@@ -1,7 +1,6 @@
 """Where the notebooks are, what their parameter cells say, and copies of them for editing."""
 
 import ast
-import re
 import shutil
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
@@ -76,11 +75,6 @@ def origin_of_cell(history: Sequence[str], notebook: str | None) -> Origin:
     return Origin(notebook)
 
 
-def shipped_stages() -> set[str]:
-    code = "\n".join(cell for cells in _shipped_code().values() for cell in cells)
-    return {*re.findall(r'(?:\.stage\(\s*|name=")(\w+)', code)}
-
-
 def is_shipped_cell(cell: ast.Module) -> bool:
     return any(ast.dump(cell) == ast.dump(ast.parse(source)) for code in _shipped_code().values() for source in code)
 
@@ -153,6 +147,17 @@ def edited_settings(paths: Mapping[str, Path], flags: Mapping[str, Any]) -> dict
                         f"make them agree, or choose with --{name.replace('_', '-')}."
                     )
     return edits
+
+
+def by_notebook(paths: dict[str, Path], values: Mapping[str, str]) -> dict[str, dict[str, str]]:
+    """Give each of a user's own parameters to the notebooks that list its name."""
+    listed = {name: cell_parameters(path).keys() - {*Settings.model_fields, "out"} for name, path in paths.items()}
+    for name in values:
+        if name in Settings.model_fields or name == "out":
+            raise InputError(f"{name} has a flag of its own: --{name.replace('_', '-')}.")
+        if not any(name in names for names in listed.values()):
+            raise unknown_name("parameter", name, sorted(set[str]().union(*listed.values())))
+    return {notebook: {name: values[name] for name in sorted(listed[notebook] & values.keys())} for notebook in paths}
 
 
 def code_stamp(notebook: Path, own: Mapping[str, str]) -> str:

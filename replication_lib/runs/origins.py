@@ -1,6 +1,8 @@
 """Where a stored output came from, and which changes to a run put it out of date."""
 
+import tomllib
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from .settings import WITHOUT_EFFECT, Settings, SharedSettings
@@ -8,6 +10,7 @@ from .settings import WITHOUT_EFFECT, Settings, SharedSettings
 _EVERYTHING = "the software or the device"
 _WITHOUT_MODEL = {"corpus", "corpus_config", "corpus_split", "column", "encoding", "seed", "device"}
 _WITH_MODEL = {*SharedSettings.model_fields} - {"profile", "cycles"}
+_SECTIONS = tomllib.loads(Path(__file__).with_name("unrecorded.toml").read_text(encoding="utf-8"))
 
 
 class Origin(NamedTuple):
@@ -28,6 +31,15 @@ def shipped_origin(notebook: str, listed: Collection[str]) -> Origin:
     shared = _WITH_MODEL if "model" in listed else _WITHOUT_MODEL
     own = {*listed} & {*Settings.model_fields} - {"profile"}
     return Origin(notebook, True, sorted((shared | own) - {*WITHOUT_EFFECT}))
+
+
+def unrecorded_origin(output: str) -> Origin:
+    """It names no notebook, so a table that replaces it counts as another's, and the old one is kept."""
+    name = output.removeprefix("tables/").rpartition(".")[0]
+    for notebook, section in _SECTIONS.items():
+        if name in (f"notebooks/{notebook}", *section["outputs"]):
+            return shipped_origin(notebook, section["settings"])._replace(notebook=None)
+    return UNRECORDED
 
 
 def changes(stored: Mapping[str, Any], current: Mapping[str, Any]) -> set[str]:
