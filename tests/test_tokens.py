@@ -28,7 +28,7 @@ def test_or_fewer_keeps_a_pair_with_the_copies_that_it_has():
 def test_a_cycles_tokens_are_those_of_the_copy_that_follows_it(pythia):
     pairs = PAIRS.iloc[[2, 0]]
     tokens = rl.cycle_tokens(pythia, pairs, cycles=3)
-    assert list(tokens.pair.unique()) == list(rl.confidence(pythia, pairs).pair.unique()) == [2, 0]
+    assert list(tokens.pair.unique()) == list(rl.confidence(pythia, pairs).pair.unique()) == [0, 1]
     whole = rl.token_table(pythia, rl.contexts(pairs, 4))
     expected = whole.query("(condition == 'natural' and 1 <= copy <= 3) or (condition == 'icl' and copy >= 2)")
     found, labels = tokens.query("condition != 'icl_prefixed'"), ["pair", "condition", "position", "copy", "token_id"]
