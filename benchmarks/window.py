@@ -57,7 +57,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--window", type=int, default=512, help="Gemma 3 1B's is 512")
     parser.add_argument("--rows", type=int, default=8)
-    arguments = parser.parse_args()
+    arguments, _ = parser.parse_known_args()  # make bench gives every benchmark the same flags
     window, rows = arguments.window, arguments.rows
     warnings.filterwarnings("ignore", ".*every step rereads the text")
     with tempfile.TemporaryDirectory() as folder:

@@ -13,9 +13,12 @@ from tables import FIGURES, read, unbeaten_scores, write_pages
 
 import replication_lib as rl
 from replication_lib.heads.names import PAPER_HEADS
+from replication_lib.methods.toy.outcomes import FORMED
 from replication_lib.scorecard.evidence import run_evidence
 
 _PILE = "a sample of the Pile"
+_CONDITIONS = "Natural is a loop that the model wrote, and ICL its repeated text given as a prompt."
+_CYCLES = "Cycle: how far into the loop"
 _WHY = [f"why/{name}" for name in ("pythia-70m", "gpt2", "SmolLM2-135M-Instruct")]
 
 
@@ -50,34 +53,36 @@ def pictures() -> dict[str, Figure]:
 
 def _caption(rows: pd.DataFrame, noun: str) -> str:
     sizes = rows.groupby("model", sort=False).n.max()
-    return f"{rl.listed(sizes.index)} on {_PILE}. Up to {rl.listed(f'{n:,}' for n in sizes)} {noun}."
+    caption = f"Our run of {rl.listed(sizes.index)} on {_PILE}. Up to {rl.listed(f'{n:,}' for n in sizes)} {noun}."
+    return f"{caption} {_CONDITIONS}" if "condition" in rows else caption
 
 
 def _of_paper() -> Iterator[tuple[str, Figure]]:
     rows = read("confidence_curves", "pythia-1.4b").query("alignment == 'cycle'")
     title = "The paper’s Figure 1: confidence in the next copy"
-    options: dict[str, Any] = {"series": "condition", "panels": "measure", "along_label": "Cycle"}
+    options: dict[str, Any] = {"series": "condition", "panels": "measure", "along_label": _CYCLES}
     yield "pythia-1.4b/confidence", rl.plot_means(rows, "step", title, _caption(rows, "pairs"), **options)
 
     ends = {"text": "By the paper’s text", "start_twice": "By its scripts"}
     rows = read("script_curves", "pythia-1.4b-scripts").query("step in @ends").replace({"step": ends})
     title = "The paper’s Figure 1, by its text and by its scripts"
-    figure = rl.plot_means(rows, "cycle", title, _caption(rows, "pairs"), facets="step", **options)
+    caption = _caption(rows, "pairs") + " The two methods start counting at different copies."
+    figure = rl.plot_means(rows, "cycle", title, caption, facets="step", **options)
     yield "pythia-1.4b-scripts/script_ends", figure
 
     rows = read("contrast_curves", "pythia-1.4b-heads").query("condition in ('natural', 'icl')")
     title, caption = "The paper’s Figure 2: every head’s contrast, with its four in colour", _caption(rows, "pairs")
-    figure = rl.plot_means(
-        rows, "cycle", title, caption, series="head", facets="condition", named=PAPER_HEADS, label="Contrast"
-    )
+    options = {"series": "head", "facets": "condition", "named": PAPER_HEADS, "along_label": _CYCLES}
+    label, theirs = "Contrast: how far a head favours the loop", {"the paper’s four, roughly": 0.15}
+    figure = rl.plot_means(rows, "cycle", title, caption, label=label, reference=theirs, **options)
     yield "pythia-1.4b-heads/contrast", figure
 
     sets = read("dissociation_sets", "pythia-1.4b-ablation")
-    owners = sets.condition.map({"natural": "Natural’s set", "icl": "ICL’s set"})
-    sets = sets.assign(lost=owners.where(sets.draw == 0, "Random heads in the layers of " + owners))
+    owners = sets.condition.map({"natural": "the heads picked for Natural", "icl": "the heads picked for ICL"})
+    sets = sets.assign(lost=owners.where(sets.draw == 0, "random heads in the layers of " + owners))
     rows = sets[["heads", "lost"]].merge(read("set_effect_means", "pythia-1.4b-ablation"))
     title, caption = "What each set of heads costs each condition", _caption(rows, "held-out pairs")
-    figure = rl.plot_means(rows, "lost", title, caption, series="condition", label="Fall in log-odds")
+    figure = rl.plot_means(rows, "lost", title, caption, series="condition", label="Fall in the log-odds of repeating")
     yield "pythia-1.4b-ablation/dissociation", figure
 
     measures = {"repeats": "Share that repeats", "rouge_l": "ROUGE-L with the unit"}
@@ -92,7 +97,7 @@ def _of_paper() -> Iterator[tuple[str, Figure]]:
 def _of_remedies() -> Iterator[tuple[str, Figure]]:
     measures = {"stopped": "Loops stopped", "copied": "Wanted copies right", "ended": "Ended early"}
     rows = unbeaten_scores("pythia-70m").query("measure in @measures").replace({"measure": measures})
-    title, caption = "The settings that no other beats", _caption(rows, "held-out cases")
+    title, caption = "The leading remedies, each at its best strength", _caption(rows, "held-out cases")
     figure = rl.plot_means(rows, "setting", title, caption, facets="measure", style=".0%", same_scale=True)
     yield "pythia-70m/contest", figure
 
@@ -101,7 +106,8 @@ def _of_toys() -> Iterator[tuple[str, Figure]]:
     caption = f"Toy models on {_PILE}. Bands: the lowest and the highest of {{}} seeds."
     rows = read("toy_performance", "toy").query("condition != 'no_repeats'")
     rows[["repeated", "other"]] = rows.condition.str.split("/", expand=True)
-    rows = rows.assign(repeated="Repeats " + rows.repeated, other="other tokens " + rows.other)
+    fates = {"kept": "kept", "uniform": "redrawn uniformly", "observed": "redrawn as often as seen"}
+    rows = rows.assign(repeated="Repeats " + rows.repeated.map(fates), other="other tokens " + rows.other.map(fates))
     rows = rows.replace({"probe": {"uniform": "Uniform probe", "observed": "Observed probe", "real": "Real repeats"}})
     title = "The post’s training curves: the probability of the right token"
     options: dict[str, Any] = {
@@ -115,7 +121,11 @@ def _of_toys() -> Iterator[tuple[str, Figure]]:
     rows = read("toy_planted_scores", "toy-explanations").query("measure == 'induction' and layer == layer.max()")
     title, caption = "With a previous-token head from the start", caption.format(rows.seeds.max())
     options = {"series": "condition", "label": "Best induction score", "along_label": "Training step"}
-    yield "toy-explanations/planted", rl.plot_means(rows, "step", title, caption, **options)
+    caption += " A text is named for what became of its repeated tokens, and then of the others."
+    yield (
+        "toy-explanations/planted",
+        rl.plot_means(rows, "step", title, caption, reference={"onset": FORMED}, **options),
+    )
 
 
 def _of_why() -> Iterator[tuple[str, Figure]]:
@@ -124,13 +134,23 @@ def _of_why() -> Iterator[tuple[str, Figure]]:
 
     along = "Tokens from the start of the repeat"
     rows = read("entry_curves", *_WHY).query("measure == 'probability'").rename(columns={"offset": along})
-    rows["place"] = rows.enters.map({True: "the entry into a loop", False: "a repeat that passed"})
+    rows["place"] = rows.enters.map({True: "the entry into a loop", False: "a repeat that did not become a loop"})
     yield "why/entry", drawn(rows, along, "place", "The entry into a loop", "Probability")
     rows = read("patch_moves", *_WHY).query("direction == 'into_icl' and part != 'embeddings'")
     rows = rows.replace({"ATTN": "attention"})
-    yield "why/patching", drawn(rows, "layer", "part", "Giving ICL one output of Natural’s", "Rise in probability")
+    yield (
+        "why/patching",
+        drawn(
+            rows,
+            "layer",
+            "part",
+            "How much surer ICL gets, with one layer’s output copied in from Natural",
+            "Rise in probability",
+        ),
+    )
     rows = read("mlp_effect_means", *_WHY).query("layer > 0").replace({"condition": {"wanted": "wanted copies"}})
-    yield "why/mlps", drawn(rows, "layer", "condition", "Switching off each MLP after the first", "Fall in log-odds")
+    figure = drawn(rows, "layer", "condition", "Switching off each MLP after the first", "Fall in log-odds")
+    yield "why/mlps", figure.update_xaxes(dtick=1, row=1)
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ def test_the_planted_circuit_has_the_only_effects_and_serves_both_conditions(abl
         ranking = rows.sort_values("mean", ascending=False)
         assert set(ranking.heads[:2]) == CIRCUIT
         assert ranking.low.iloc[1] > 1 > 0.1 > ranking["mean"][2:].abs().max()
-    assert "we found no separate mechanisms" in text
+    assert "are not shown to need different heads" in text
 
 
 def test_removing_the_circuit_ends_the_copying_and_removing_its_neighbours_does_not(ablated):
@@ -114,12 +114,12 @@ CROSSED = {("L0H1", "natural"): 1, ("L1H3", "icl"): 1}
 @pytest.mark.parametrize(
     ("held_out", "leads", "said"),
     [
-        (CROSSED, {"natural": 1, "icl": 1}, "need head L0H1 most; we found separate"),
+        (CROSSED, {"natural": 1, "icl": 1}, "L0H1 helps to hold the loop; Natural and ICL loops do need"),
         # An interaction alone is no dissociation. The strong head of the held-out half must not be chosen.
         (
             {("L0H1", "natural"): 3, ("L0H1", "icl"): 2, ("L1H3", "icl"): 1, ("L1H0", "natural"): 50},
             {"natural": 3, "icl": -1},
-            "need head L0H1 most; we found no separate",
+            "L0H1 helps to hold the loop; Natural and ICL loops are not shown",
         ),
     ],
 )

@@ -29,12 +29,12 @@ def test_a_cycles_tokens_are_those_of_the_copy_that_follows_it(pythia):
     pairs = PAIRS.iloc[[2, 0]]
     tokens = rl.cycle_tokens(pythia, pairs, cycles=3)
     assert list(tokens.pair.unique()) == list(rl.confidence(pythia, pairs).pair.unique()) == [0, 1]
-    whole = rl.token_table(pythia, rl.contexts(pairs, 4))
+    whole = rl.token_table(pythia, rl.contexts(pairs.reset_index(drop=True), 4))
     expected = whole.query("(condition == 'natural' and 1 <= copy <= 3) or (condition == 'icl' and copy >= 2)")
     found, labels = tokens.query("condition != 'icl_prefixed'"), ["pair", "condition", "position", "copy", "token_id"]
     assert found[labels].to_numpy().tolist() == expected[labels].to_numpy().tolist()
     np.testing.assert_allclose(found.log_odds, expected.log_odds, atol=0.02)
-    assert list(found.query("pair == 2").cycle) == [0, 0, 1, 1, 2, 2] * 2
+    assert list(found.query("pair == 0").cycle) == [0, 0, 1, 1, 2, 2] * 2
     assert list(rl.cycle_tokens(pythia, pairs[:0])) == list(tokens)
 
 

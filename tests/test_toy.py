@@ -143,6 +143,9 @@ def test_a_checkpoint_serves_only_the_rows_and_probes_that_made_it():
     assert key(rows) == key(rows, recipe=replace(RECIPE, steps=99))
     edited = [key(rows[::-1]), key(rows[:, ::-1], condition="backwards"), key(rows, FEW_PROBES)]
     assert len({key(rows), key(rows, recipe=replace(RECIPE, batch=4)), *edited}) == 5
+    frozen = start(RECIPE, rows, PROBES)
+    frozen.model.blocks[0].requires_grad_(False)
+    assert json.dumps(frozen.key(TEXT, "uniform/kept", 2, 0)) != key(rows)
 
 
 def test_a_nan_stops_training_and_keeps_the_last_good_checkpoint(tmp_path):

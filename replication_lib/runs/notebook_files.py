@@ -85,7 +85,7 @@ def _assigns(source: str) -> bool:
     except SyntaxError:  # so it did not run
         return False
     defining = ast.Store | ast.Del | ast.FunctionDef | ast.ClassDef | ast.alias
-    return any(isinstance(node, defining) for node in nodes)
+    return any(isinstance(node, defining) or getattr(node, "arg", None) == "inplace" for node in nodes)
 
 
 def _code(path: Path) -> list[str]:

@@ -47,7 +47,7 @@ class Stages(Inputs):
         """Call `function(model, some_rows)` on each shard of `rows`, and store the joined results as a table.
 
         Finished shards are kept under a digest of the function's code, of every variable and function that it
-        uses, of their rows and of the model. So a killed run resumes, and an edit never gets old results.
+        uses, of their rows and of the model. So a killed run resumes, and an edited function runs afresh.
 
         Without `rows` the call leaves them out, and with `model=False` the model. `store=False` saves no table.
         Tensors, or a torch module's weights, come back as they are: with `rows`, in a list with one for each shard.

@@ -49,6 +49,7 @@ class Training:
         counts = torch.from_numpy(np.bincount(rows.ravel(), minlength=recipe.shape.d_vocab) + 1.0).float()
         self.model = ToyTransformer(recipe.shape, counts / counts.sum(), recipe.seed).to(device)
         self._chances, self._optimiser = negative_chances(counts / counts.sum()), Optimiser(self.model)
+        self._as_built = self._start()
         self._order = lru_cache(2)(lambda epoch: np.random.default_rng([recipe.seed, 2, epoch]).permutation(len(rows)))
         self._records: list[tuple[int, str, str, float]] = []
         self.step = 0
@@ -56,13 +57,16 @@ class Training:
     def key(self, text: TextRows, condition: str, n: int, probe_seed: int) -> list[Any]:
         """Return what determines a checkpoint. The steps are left out, so that a longer run goes on from a shorter.
 
-        The condition stands for its own rows and the usual probes. Any others count by their content.
+        The condition stands for its own rows and the usual probes. Any others count by their content, and so does a
+        model that has been changed since it was built.
         """
         name = _digest(self._rows, self._probes)
         with suppress(ValueError):  # a condition of the user's own has no usual rows
             usual = condition_rows(text.training, condition, text.vocab_size, self.recipe.seed, n)
             if name == _digest(usual, make_probes(text, n, probe_seed)):
                 name = condition
+        if (start := self._start()) != self._as_built:
+            name += start
         return [
             [[*_VERSIONS, version("torch")], self._device.type, text.fingerprint, n, probe_seed],
             name,
@@ -96,6 +100,12 @@ class Training:
         self._require_finite(loss)
         loss.backward()
         self._optimiser.step(self.step)
+
+    def _start(self) -> str:
+        digest = hashlib.sha256(repr(self.model).encode())
+        for weight in self.model.parameters():
+            digest.update(weight.detach().cpu().numpy().tobytes() + bytes([weight.requires_grad]))
+        return digest.hexdigest()
 
     def _evaluate(self, checkpoint: Path) -> None:
         for weight in self.model.parameters():
