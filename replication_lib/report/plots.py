@@ -28,6 +28,7 @@ _COLOURS = (
 )
 _MARKERS = ("square", "triangle-up", "diamond", "cross", "star", "triangle-down", "pentagon")
 _CONDITIONS = CONDITION_STYLES | {look.label: look for look in CONDITION_STYLES.values()}
+_LOGARITHMIC = {"type": "log", "dtick": 1, "exponentformat": "none"}
 _GAP = 70  # pixels between panels
 
 
@@ -65,11 +66,11 @@ def plot_means(
     curves = table.along.dtype.kind in "iuf"
     grey = ~table.series.isin([*named, ""] if curves and named is not None else table.series)
     looks = _looks(table.series[~grey])
-    values = {"tickformat": style, "type": "log" if log else None, "zerolinecolor": "#999", "zerolinewidth": 1}
+    values = {"tickformat": style, "zerolinecolor": "#999", "zerolinewidth": 1} | (_LOGARITHMIC if log else {})
     if curves:
         figure, height = _curves(table, grey, looks, label, along_label or along)
         figure.update_yaxes(values | ({"matches": "y"} if same_scale else {}))
-        figure.update_xaxes(type="log" if log_along else None, dtick=1 if _few_steps(table.along) else None)
+        figure.update_xaxes(_LOGARITHMIC if log_along else {"dtick": 1 if _few_steps(table.along) else None})
     else:
         figure, height = _rows(table, looks, label, along_label)
         figure.update_xaxes(values, rangemode="tozero", matches="x" if same_scale else None)
