@@ -344,7 +344,7 @@ def test_an_edited_notebooks_table_is_not_judged():
     ("size", "tables", "name", "result"),
     [
         ("1.4b", confidence, "Figure 1", "Reproduces in pythia-1.4b"),
-        ("70m", confidence, "Figure 1", "Reproduces in pythia-70m (the paper used pythia-1.4b)"),
+        ("70m", confidence, "Figure 1", "Reproduces in pythia-70m (the original is of pythia-1.4b)"),
         ("1.4b", lambda: confidence(lead=-0.1), "Figure 1", "Partly reproduces in pythia-1.4b"),
         ("1.4b", lambda: confidence(-0.1, lead=-0.1), "Figure 1", "Does not reproduce in pythia-1.4b"),
         ("1.4b", confidence, "Figure 1 by the scripts", "Cannot be judged in pythia-1.4b"),
@@ -366,7 +366,7 @@ def test_one_line_says_whether_a_figure_reproduces(size, tables, name, result):
 
 def test_the_line_says_which_claim_fails_and_keeps_a_models_name_as_text():
     line = rl.reproduction(made_up_run("<b>", confidence(lead=-0.1)), "Figure 1")
-    assert "Found: confidence that grows with each copy. Not found: an early lead for Natural" in line.text
+    assert "Found: confidence that grows with each copy. Contradicted: an early lead for Natural" in line.text
     assert "pythia-&lt;b&gt;" in line.html
     with pytest.raises(rl.InputError, match="Figure 4"):
         rl.reproduction(made_up_run("70m", {}), "Figure 4")

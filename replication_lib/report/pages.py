@@ -63,13 +63,17 @@ def render_page(title: str, parts: Sequence[Block | Figure], caveats: Sequence[s
 def _front_page(run: dict[str, Any], sections: Sequence[Section], prose: Prose) -> dict[str, Any]:
     sentences = [sentence for section in sections for sentence in section.sentences][:_OPENING_SENTENCES]
     rows = [(row, section) for section in sections for row in section.reproductions]
-    figures = [row["figure"] for row, _ in rows]
+
+    def original(row: Mapping[str, str]) -> str:  # two ways to compute one figure stand together
+        return row["figure"].partition(" (")[0]
+
+    figures = [original(row) for row, _ in rows]
     return {
         "model": model_name(run["settings"]),
         "corpus": corpus_name(run["settings"]),
         "example": next((html for section in sections for html in section.examples), ""),
         "sentences": [prose.sentence(sentence) for sentence in sentences],
-        "reproductions": sorted(rows, key=lambda row: figures.index(row[0]["figure"])),
+        "reproductions": sorted(rows, key=lambda row: figures.index(original(row[0]))),
         "picture": next((picture for section in sections for picture in section.pictures), None),
         "lines": [(section, prose.sentence("".join(section.answer[:1]))) for section in sections if not section.aside],
     }

@@ -107,4 +107,6 @@ def _table(table: pd.DataFrame) -> Block:
 
     head = "".join(f'<th style="{_CELL}">{escape(name)}</th>' for name in table.columns)
     rows = "".join(f"<tr>{''.join(map(cell, row))}</tr>" for row in table.itertuples(index=False))
-    return Block(f'<table style="width:100%;min-width:40em"><tr>{head}</tr>{rows}</table>', table.to_string(index=False))
+    return Block(
+        f'<table style="width:100%;min-width:40em"><tr>{head}</tr>{rows}</table>', table.to_string(index=False)
+    )

@@ -17,7 +17,7 @@ from .evidence import run_evidence
 from .toys import NOT_LEARNT
 from .verdicts import combined, subject
 
-_FOUND, _PARTLY, _NOT_FOUND = "Found", "Found, where measured", "Not found"
+_FOUND, _PARTLY, _REFUTED = "Found", "Found, where measured", "Contradicted"
 _FOR, _AGAINST, _UNKNOWN = "Seen, but uncertain", "Not seen, but uncertain", "Not measured"
 
 
@@ -37,11 +37,11 @@ def reproduction(run: Run | StoredRun, name: str) -> Block:
         states[_state(parts, known)].append(words)
     if set(states) == {_UNKNOWN}:
         return _line(figure, "cannot be judged", _where(figure, source, model), f"It needs {figure['needs']}.")
-    order = [state for state in (_FOUND, _PARTLY, _NOT_FOUND, _FOR, _AGAINST, _UNKNOWN) if state in states]
+    order = [state for state in (_FOUND, _PARTLY, _REFUTED, _FOR, _AGAINST, _UNKNOWN) if state in states]
     reasons = [f"{state}: {'; '.join(states[state])}." for state in order]
     reasons += ["One seed gives no interval."] if source == "post" and evidence.n.max() == 1 else []
-    reasons += [text for about, text in figure.get("remarks", {}).items() if about == model]
-    return _line(figure, _result(set(order)), _where(figure, source, model), " ".join(reasons))
+    remark = f". {figure['remarks'][model]}" if model in figure.get("remarks", {}) else ""
+    return _line(figure, _result(set(order)), _where(figure, source, model) + remark, " ".join(reasons))
 
 
 def claimed_heads(run: Run | StoredRun) -> list[str]:
@@ -67,7 +67,7 @@ def _state(parts: list[Part], known: dict[str, Any]) -> str:
     measured = [(part, known[part.quantity]) for part in parts if part.quantity in known]
     verdict = combined([part.verdict(row.low, row.high) for part, row in measured])
     if verdict == CONTRADICTED:
-        return _NOT_FOUND
+        return _REFUTED
     if verdict == SUPPORTED:
         return _FOUND if len(measured) == len(parts) else _PARTLY
     if not measured or any(pd.isna(row.value) for _, row in measured):
@@ -78,9 +78,9 @@ def _state(parts: list[Part], known: dict[str, Any]) -> str:
 def _result(states: set[str]) -> str:
     if states == {_FOUND}:
         return "reproduces"
-    if states & {_FOUND, _PARTLY} and states & {_NOT_FOUND, _AGAINST}:
+    if states & {_FOUND, _PARTLY} and states & {_REFUTED, _AGAINST}:
         return "partly reproduces"
-    if _NOT_FOUND in states:
+    if _REFUTED in states:
         return "does not reproduce"
     if {_FOR, _AGAINST} <= states:
         return "is unsettled, and points both ways,"
@@ -95,7 +95,7 @@ def _where(figure: dict[str, Any], source: str, model: str) -> str:
     """A subject's brackets, if any, list its departures from the source's method."""
     name, departures, _ = model.partition(" (")
     theirs = figure.get("models", [SOURCES[source]["model"]])
-    asides = [f"the {source} used {listed(theirs)}"] * (name not in theirs) + ["settings changed"] * bool(departures)
+    asides = [f"the original is of {listed(theirs)}"] * (name not in theirs) + ["settings changed"] * bool(departures)
     return f" in {'our ' if source == 'post' else ''}{name}" + (f" ({'; '.join(asides)})" if asides else "")
 
 
