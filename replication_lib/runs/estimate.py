@@ -50,8 +50,9 @@ def estimate(
             timings = map(json.loads, log.read_text().splitlines())
             seconds += sum(taken * (_growth(stage, full, sample) - 1) for stage, taken in timings)
             written = _bytes_by_stage(Path(out)) - before
-            # A stage's table is about as large as its shards.
-            disk = sum(2 * size * _growth(stage, full, sample) for stage, size in written.items())
+            disk = written.total() + sum(  # a stage's table is about as large as its shards
+                2 * size * (_growth(stage, full, sample) - 1) for stage, size in written.items() if stage
+            )
             costs[name] = {"seconds": seconds, "memory": max(memory), "disk": disk}
     return pd.DataFrame.from_dict(costs, orient="index")
 
@@ -68,7 +69,7 @@ def estimate_text(costs: pd.DataFrame) -> str:
     )
     return (
         f"{table.to_string(col_space=12)}\n\nThese are for an empty run folder and one process, scaled up from a small "
-        "sample. Allow a factor of two. Memory is the sample's own peak; full batches take more."
+        "sample. The times err high, by up to threefold. Memory is the sample's own peak; full batches take more."
     )
 
 
@@ -89,9 +90,10 @@ def _growth(stage: str, full: Mapping, sample: Mapping) -> float:
 
 
 def _bytes_by_stage(out: Path) -> Counter[str]:
+    """Count under "" all that is no shard of a table, such as lenses and toy models."""
     sizes = Counter[str]()
-    for path in out.glob("shards/*/*.parquet"):
-        sizes[path.parent.name] += path.stat().st_size
+    for path in filter(Path.is_file, out.rglob("*")):
+        sizes[path.parent.name if path.match("shards/*/*.parquet") else ""] += path.stat().st_size
     return sizes
 
 
