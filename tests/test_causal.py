@@ -28,7 +28,7 @@ def planted(tmp_path_factory):
     (folder / "texts.txt").write_text("\n".join("a".join(rng.choices("!#$%&()*+,-./0", k=12)) for _ in range(30)))
     draws = [rng.sample(range(TOKENS), 9) for _ in range(40)]
     # The first twenty have had their unit in the prompt.
-    loops = loops_table(*((ids[4:8] if row < 20 else ids[:4], ids[4:] * 5) for row, ids in enumerate(draws)))
+    loops = loops_table(*((ids[4:] if row < 20 else ids[:4], ids[4:] * 5) for row, ids in enumerate(draws)))
     settings = {"model": str(folder / "model"), "corpus": str(folder / "texts.txt"), "prompts": 1, "max_new_tokens": 20}
     settings |= {"prompt_characters": 4, "ablation_tokens": 20, "random_sets": 2, "human_documents": 2}
 
@@ -42,7 +42,7 @@ def planted(tmp_path_factory):
         tables = {path.stem: pd.read_parquet(path) for path in (out / "run" / "tables").iterdir()}
         return tables, str([cell.get("outputs") for cell in executed.cells])
 
-    run.model = model
+    run.model, run.texts = model, rl.open_run(settings | {"out": folder / "unused"}).texts
     return run
 
 
@@ -64,10 +64,8 @@ def test_removing_the_circuit_ends_the_copying_and_removing_its_neighbours_does_
     tables, text = ablated
     left = tables["removal_curves"].query("measure == 'left' and size <= 2")
     assert set(left.n) == {20}
-    assert list(left["mean"]) == pytest.approx(list(1.0 * ((left["size"] > 0) & (left.draw == 0))), abs=0.11)
-    assert list(tables["removal_tests"].query("measure == 'left' and size == 2")["mean"]) == pytest.approx(
-        [1, 1], abs=0.11
-    )
+    assert list(left["mean"]) == list((left["size"] > 0) & (left.draw == 0))
+    assert list(tables["removal_tests"].query("measure == 'left' and size == 2")["mean"]) == [1, 1]
     losses = tables["ablation_losses"].groupby("heads").loss.mean()
     added = tables["removal_curves"].query("measure == 'loss'")
     assert list(added["mean"]) == pytest.approx(list(losses[added.heads] - losses[""]))
@@ -84,9 +82,9 @@ def test_attention_scores_name_the_planted_heads(planted):
 def test_estimates_come_from_one_half_and_only_the_other_is_ablated(planted, ablated):
     tables, _ = planted("05_ablation", estimated=True, ablated_heads=2)
     sample, estimates = tables["ablation_sample"], tables["head_estimates"].set_index("head")
-    means = rl.mean_activations(planted.model, rl.load_corpus(planted.model.name + "/../texts.txt"))
+    means = rl.mean_activations(planted.model, planted.texts)
     expected = rl.shortlist_heads(planted.model, sample[~sample.held_out], 2, means)
-    assert list(estimates.natural) == pytest.approx(list(expected.natural), abs=1e-3, rel=1e-3)
+    assert list(estimates.natural) == pytest.approx(list(expected.natural), abs=1e-3)
     gap = estimates.natural - estimates.icl
     assert list(tables["dissociation_sets"].query("draw == 0").heads) == [gap.idxmax(), gap.idxmin()]
     found = tables["shortlist_effects"].set_index(["heads", "condition"])

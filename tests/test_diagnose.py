@@ -68,6 +68,17 @@ def test_the_remedy_shown_is_the_mildest_that_broke_it_and_decodes_the_slow_way(
     assert best.overruled == pytest.approx(chances(inside, chosen).argmax(-1).ne(torch.tensor(chosen)).float().mean())
 
 
+def test_the_heads_that_break_a_loop_get_controls_and_each_verdict_is_the_ablated_models(pythia, found):
+    chosen, controls = (found.removals[found.removals.random == flag] for flag in (False, True))
+    assert chosen.broken.iloc[-1] and len(controls) and found.removals.heads.is_unique
+    written, period = list(found.tokens.token_id[: found.loop.onset + 2 * found.loop.period]), found.loop.period
+    inside = pythia.vocabulary.encode(PROMPT) + written
+    for row in found.removals.itertuples():
+        with rl.ablate(pythia, row.heads.split(), TEXTS):
+            (ids,) = rl.generate(pythia, [inside], max_new_tokens=found.trial_tokens).generated_ids
+        assert row.left == (ids != (written[-period:] * found.trial_tokens)[: found.trial_tokens])
+
+
 def test_a_planted_circuit_is_named_and_a_loop_that_only_changes_is_not_broken(tmp_path):
     save_induction_model(tmp_path)
     model = rl.load_model(tmp_path)

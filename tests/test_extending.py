@@ -292,7 +292,8 @@ def test_in_jupyter_a_look_at_a_table_is_no_edit_but_a_change_to_it_is(tmp_path)
     _, opening, method, *_ = (cell.source for cell in notebook.cells if cell.cell_type == "code")
     parameters = f"# Parameters.\nprofile, prompts, cycles, out = 'smoke', 4, 2, {str(tmp_path)!r}"
     with shell() as session:
-        for between, edited in {"pairs.head()": [], "pairs = pairs.head(1)": ["confidence"]}.items():
+        cells = ["pairs.head()", "pairs.drop(index=0, inplace=True)", "pairs.head()", "pairs = pairs.head(1)"]
+        for between, edited in zip(cells, [[], ["confidence"]] * 2, strict=True):
             for source in (parameters, opening, between, method):
                 assert run_cell(session, source)[1] is None
             assert rl.load_run(tmp_path).edited == edited

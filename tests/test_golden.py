@@ -12,20 +12,13 @@ def pythia_70m(golden):
 
 
 @pytest.fixture(scope="module")
-def sample(golden):
-    """Every sixth row, and the first with each outcome."""
-    firsts = pd.DataFrame(golden).drop_duplicates("outcome").index
-    return [row for number, row in enumerate(golden) if number % 6 == 0 or number in firsts]
+def measured(golden, pythia_70m):
+    return rl.confidence(pythia_70m, rl.build_pairs(pd.DataFrame(golden)), cycles=4)
 
 
-@pytest.fixture(scope="module")
-def measured(sample, pythia_70m):
-    return rl.confidence(pythia_70m, rl.build_pairs(pd.DataFrame(sample)), cycles=4)
-
-
-def test_tokens_outcomes_onsets_and_periods_match(sample, pythia_70m):
-    loops = rl.generate(pythia_70m, [row["prompt"] for row in sample])
-    for expected, loop in zip(sample, loops.to_dict("records"), strict=True):
+def test_tokens_outcomes_onsets_and_periods_match(golden, pythia_70m):
+    loops = rl.generate(pythia_70m, [row["prompt"] for row in golden])
+    for expected, loop in zip(golden, loops.to_dict("records"), strict=True):
         assert loop["prompt_ids"] == expected["prompt_ids"]
         if loop["generated_ids"] != expected["generated_ids"]:
             steps = zip([*loop["generated_ids"], None], [*expected["generated_ids"], None], strict=False)
@@ -36,8 +29,8 @@ def test_tokens_outcomes_onsets_and_periods_match(sample, pythia_70m):
             assert loop[field] == expected.get(field)
 
 
-def test_probability_and_entropy_match_for_every_generated_copy(sample, measured):
-    cycles = [row for row in sample if row["outcome"] == "cycle"]
+def test_probability_and_entropy_match_for_every_generated_copy(golden, measured):
+    cycles = [row for row in golden if row["outcome"] == "cycle"]
     for number, expected in enumerate(cycles):
         copies = min(4, (len(expected["generated_ids"]) - expected["onset"]) // expected["period"])
         for condition in ("natural", "icl"):
@@ -46,13 +39,13 @@ def test_probability_and_entropy_match_for_every_generated_copy(sample, measured
             assert list(ours.entropy) == pytest.approx(expected[condition]["entropy"][:copies], abs=0.02)
 
 
-def test_the_alignment_reverses_the_sign(sample, measured):
+def test_the_alignment_reverses_the_sign(golden, measured):
     by_pair = rl.paired_differences(
         rl.aligned(measured), "probability", "condition", "natural", ["alignment", "step", "pair"]
     )
     gaps = by_pair.groupby(["alignment", "step", "condition"]).probability.mean()
     natural, icl = (
-        pd.DataFrame(row[condition]["probability"] for row in sample if condition in row).mean()
+        pd.DataFrame(row[condition]["probability"] for row in golden if condition in row).mean()
         for condition in ("natural", "icl")
     )
     assert natural[0] - icl[0] < 0 < natural[1] - icl[0]
@@ -60,7 +53,6 @@ def test_the_alignment_reverses_the_sign(sample, measured):
     assert gaps["copies_in_context", 1, "icl"] == pytest.approx(natural[1] - icl[0], abs=0.001)
 
 
-def test_prior_overlap_splits_the_first_copy(golden):
-    first = pd.Series([row["natural"]["probability"][0] for row in golden if row["outcome"] == "cycle"])
-    seen = rl.build_pairs(pd.DataFrame(golden)).prior_overlap > 0.5
-    assert list(first.groupby(seen).mean()) == pytest.approx([0.34, 0.66], abs=0.006)
+def test_prior_overlap_splits_the_first_copy(measured):
+    first = measured.query("condition == 'natural' and cycle == 0")
+    assert list(first.groupby(first.prior_overlap > 0.5).probability.mean()) == pytest.approx([0.34, 0.66], abs=0.006)

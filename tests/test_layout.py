@@ -7,7 +7,7 @@ from importlib.util import resolve_name
 
 import nbformat
 import pytest
-from helpers import ROOT
+from helpers import ROOT, edited_copy
 
 from replication_lib.runs.notebook_files import is_shipped
 from replication_lib.runs.settings import Settings, SharedSettings
@@ -54,6 +54,12 @@ def test_no_files_import_each_other_in_a_circle():
 def test_each_section_is_sealed_as_ours():
     edited = [path.stem for path in NOTEBOOKS if path.stem[0].isdigit() and not is_shipped(path)]
     assert not edited, "To make these edits part of the project, run scripts/seal.py."
+
+
+def test_an_edit_to_the_checkouts_own_file_is_not_ours(tmp_path, monkeypatch):
+    copies = edited_copy(tmp_path, "02_confidence", 'statistic = "mean"', 'statistic = "median"')
+    monkeypatch.setattr("replication_lib.runs.notebook_files._shipped", lambda: copies)
+    assert [is_shipped(copies / f"{name}.ipynb") for name in ("01_loops", "02_confidence")] == [True, False]
 
 
 def code_of(path):

@@ -73,16 +73,16 @@ def test_a_windows_means_are_the_plain_models(centred):
 def test_figure_1_matches_the_reference_values(golden):
     loops, windows = (
         pd.DataFrame(golden),
-        from_notebook("windows", max_new_tokens=300, most_cycles=3, context_length=2048),
+        from_notebook("windows", max_new_tokens=300, most_cycles=6, context_length=2048),
     )
     once = ["later", "first_copy", "last_period"]
     pairs = texts.with_texts(rl.build_pairs(loops), loops).itertuples()
     found = [one for pair in pairs for made in (once, [*once, "start_twice"]) for one in windows(pair, made)]
     means = reading.window_means(rl.load_model("EleutherAI/pythia-70m", device="cpu"), found)
     curves = means.groupby(["step", "condition", "cycle"]).highest.mean()
-    assert list(curves["start_twice", "natural"]) == pytest.approx([0.82, 0.90, 0.93], abs=0.01)
-    assert list(curves["last_period", "natural"]) == pytest.approx([0.47, 0.73, 0.84], abs=0.01)
-    assert list(curves["start_twice", "icl"]) == pytest.approx([0.26, 0.56, 0.77], abs=0.01)
+    assert list(curves["start_twice", "natural"]) == pytest.approx([0.82, 0.90, 0.93, 0.95, 0.96, 0.96], abs=0.01)
+    assert list(curves["last_period", "natural"]) == pytest.approx([0.47, 0.73, 0.84, 0.89, 0.92, 0.94], abs=0.01)
+    assert list(curves["start_twice", "icl"]) == pytest.approx([0.26, 0.56, 0.77, 0.86, 0.91, 0.93], abs=0.01)
 
 
 def test_the_scripts_lens_and_its_contrast_equal_a_plain_one_on_processed_weights(centred):
