@@ -129,12 +129,12 @@ class RunFolder:
             same = listed.get(name) == digest(content) and self.read_output(run, name) is not None
             if same and (before == origin or not origin.shipped):
                 return  # notebooks store the same tables again, and every section publishes all pages
-            anothers = not same and name.startswith("tables/") and before[:2] != origin[:2]
+            anothers = not same and name.startswith("tables/") and before.maker != origin.maker
             with staged(self.path / name, content):  # first, so that a full disk costs nothing old
                 recorded = _manifest_bytes(run, listed | {name: digest(content)}, origins | {name: origin})
                 write_whole(self.path / _MANIFEST, recorded)
                 self._clear(name, listed.get(name), keep=anothers)
-            if anothers and before[:2] != UNRECORDED[:2]:
+            if anothers and before.maker != UNRECORDED.maker:
                 say(f"{name} came from other code, so that version was moved to earlier/.")
 
     def _files(self) -> set[str]:

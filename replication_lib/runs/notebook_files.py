@@ -105,7 +105,7 @@ def seals() -> dict[str, str]:
 
 @cache
 def _shipped_code() -> dict[str, list[str]]:
-    return {name: _code(path) for name, path in notebook_paths().items() if seal(path) == seals().get(name)}
+    return {name: _code(path) for name, path in notebook_paths().items() if is_shipped(path)}
 
 
 def cell_parameters(path: Path) -> dict[str, Any]:

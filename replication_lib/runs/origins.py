@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Collection, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,13 +11,16 @@ from .settings import WITHOUT_EFFECT, Settings, SharedSettings
 _EVERYTHING = "the software or the device"
 _WITHOUT_MODEL = {"corpus", "corpus_config", "corpus_split", "column", "encoding", "seed", "device"}
 _WITH_MODEL = {*SharedSettings.model_fields} - {"profile", "cycles"}
-_SECTIONS = tomllib.loads(Path(__file__).with_name("unrecorded.toml").read_text(encoding="utf-8"))
 
 
 class Origin(NamedTuple):
     notebook: str | None = None
     shipped: bool = False  # our own code made it, unedited
     settings: list[str] | None = None  # those that shape it, or None if any may
+
+    @property
+    def maker(self) -> tuple[str | None, bool]:
+        return self.notebook, self.shipped
 
     def is_outdated_by(self, changed: set[str]) -> bool:
         return bool(changed if self.settings is None else changed & {_EVERYTHING, *self.settings})
@@ -35,11 +39,17 @@ def shipped_origin(notebook: str, listed: Collection[str]) -> Origin:
 
 def unrecorded_origin(output: str) -> Origin:
     """It names no notebook, so a table that replaces it counts as another's, and the old one is kept."""
-    name = output.removeprefix("tables/").rpartition(".")[0]
-    for notebook, section in _SECTIONS.items():
-        if name in (f"notebooks/{notebook}", *section["outputs"]):
-            return shipped_origin(notebook, section["settings"])._replace(notebook=None)
-    return UNRECORDED
+    return _unrecorded().get(output.removeprefix("tables/").rpartition(".")[0], UNRECORDED)
+
+
+@cache
+def _unrecorded() -> dict[str, Origin]:
+    sections = tomllib.loads(Path(__file__).with_name("unrecorded.toml").read_text(encoding="utf-8"))
+    return {
+        name: shipped_origin(notebook, section["settings"])._replace(notebook=None)
+        for notebook, section in sections.items()
+        for name in (f"notebooks/{notebook}", *section["outputs"])
+    }
 
 
 def changes(stored: Mapping[str, Any], current: Mapping[str, Any]) -> set[str]:

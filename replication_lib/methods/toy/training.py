@@ -49,7 +49,7 @@ class Training:
         counts = torch.from_numpy(np.bincount(rows.ravel(), minlength=recipe.shape.d_vocab) + 1.0).float()
         self.model = ToyTransformer(recipe.shape, counts / counts.sum(), recipe.seed).to(device)
         self._chances, self._optimiser = negative_chances(counts / counts.sum()), Optimiser(self.model)
-        self._as_built = self._start()
+        self._as_built = self._model_digest()
         self._order = lru_cache(2)(lambda epoch: np.random.default_rng([recipe.seed, 2, epoch]).permutation(len(rows)))
         self._records: list[tuple[int, str, str, float]] = []
         self.step = 0
@@ -65,8 +65,8 @@ class Training:
             usual = condition_rows(text.training, condition, text.vocab_size, self.recipe.seed, n)
             if name == _digest(usual, make_probes(text, n, probe_seed)):
                 name = condition
-        if (start := self._start()) != self._as_built:
-            name += start
+        if (model := self._model_digest()) != self._as_built:
+            name += model
         return [
             [[*_VERSIONS, version("torch")], self._device.type, text.fingerprint, n, probe_seed],
             name,
@@ -101,7 +101,7 @@ class Training:
         loss.backward()
         self._optimiser.step(self.step)
 
-    def _start(self) -> str:
+    def _model_digest(self) -> str:
         digest = hashlib.sha256(repr(self.model).encode())
         for weight in self.model.parameters():
             digest.update(weight.detach().cpu().numpy().tobytes() + bytes([weight.requires_grad]))
