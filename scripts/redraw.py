@@ -73,7 +73,7 @@ def _of_paper() -> Iterator[tuple[str, Figure]]:
     rows = read("contrast_curves", "pythia-1.4b-heads").query("condition in ('natural', 'icl')")
     title, caption = "The paper’s Figure 2: every head’s contrast, with its four in colour", _caption(rows, "pairs")
     options = {"series": "head", "facets": "condition", "named": PAPER_HEADS, "along_label": _CYCLES}
-    label, theirs = "Contrast: how far a head favours the loop", {"the paper’s four, roughly": 0.15}
+    label, theirs = "Contrast: how far a head favours the loop", {"about where the paper has them": 0.15}
     figure = rl.plot_means(rows, "cycle", title, caption, label=label, reference=theirs, **options)
     yield "pythia-1.4b-heads/contrast", figure
 

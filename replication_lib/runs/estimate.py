@@ -69,7 +69,7 @@ def estimate_text(costs: pd.DataFrame) -> str:
     )
     return (
         f"{table.to_string(col_space=12)}\n\nThese are for an empty run folder and one process, scaled up from a small "
-        "sample. The times err high, by up to threefold. Memory is the sample's own peak; full batches take more."
+        "sample. The times tend to be too high. Memory is the sample's own peak; full batches take more."
     )
 
 
