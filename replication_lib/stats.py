@@ -14,7 +14,6 @@ RESAMPLES = 2000
 # With fewer units, even a widened bootstrap interval misses the mean too often.
 LEAST_UNITS = 10
 _VALUE = "stacked value"
-_Z = float(stats.norm.ppf(0.975))
 
 
 class Estimate(NamedTuple):
@@ -23,27 +22,33 @@ class Estimate(NamedTuple):
     high: float
 
 
-def wilson(count: float, total: int) -> Estimate:
-    """Return a share with its Wilson interval.
+def exact_share(count: float, total: float) -> Estimate:
+    """Return a share with its exact interval, Clopper and Pearson's. Unlike SciPy's, it takes fractional counts.
 
-    >>> [round(float(bound), 4) for bound in wilson(81, 263)]
-    [0.308, 0.2553, 0.3662]
+    >>> [round(float(bound), 4) for bound in exact_share(0, 15)]
+    [0.0, 0.0, 0.218]
     """
     if total == 0:
         return Estimate(np.nan, np.nan, np.nan)
-    # Written out because SciPy's takes only whole counts.
-    centre = (count + _Z**2 / 2) / (total + _Z**2)
-    reach = _Z * np.sqrt(count * (total - count) / total + _Z**2 / 4) / (total + _Z**2)
-    return Estimate(count / total, centre - reach if count > 0 else 0.0, centre + reach if count < total else 1.0)
+    low = stats.beta.ppf(0.025, count, total - count + 1) if count > 0 else 0.0
+    high = stats.beta.ppf(0.975, count + 1, total - count) if count < total else 1.0
+    return Estimate(count / total, low, high)
+
+
+def share_over_units(flags: pd.Series, units: pd.Series) -> Estimate:
+    """The rows of one unit may all agree, so they count as one: Kish's effective number of units."""
+    sizes = units.value_counts().to_numpy(float)
+    effective = sizes.sum() ** 2 / (sizes**2).sum() if len(flags) else 0
+    return exact_share(flags.mean() * effective, effective)._replace(value=flags.mean())
 
 
 def bounded_mean(values: pd.Series, limit: float = 1) -> tuple[int, float, float, float]:
-    """Return n, and the mean of independent values from 0 to `limit`, less missing ones, with Wilson's interval.
+    """Return n, and the mean of independent values from 0 to `limit`, less missing ones, with a share's interval.
 
     No such values vary more than a flag does, so this errs wide. A bootstrap would have no width when all agree.
     """
     known = values.dropna()
-    mean, low, high = wilson(float(known.sum()) / limit, len(known))
+    mean, low, high = exact_share(float(known.sum()) / limit, len(known))
     return len(known), mean * limit, low * limit, high * limit
 
 
@@ -60,7 +65,8 @@ def difference(first: Estimate, second: Estimate) -> Estimate:
 
 
 def t_interval(values: pd.Series) -> Estimate:
-    reach = stats.t.ppf(0.975, len(values) - 1) * values.sem(skipna=False) if len(values) > 1 else np.nan
+    """Values that all agree say nothing of how far they could vary, so they get none."""
+    reach = stats.t.ppf(0.975, len(values) - 1) * values.sem(skipna=False) if values.nunique() > 1 else np.nan
     return Estimate(values.mean(), values.mean() - reach, values.mean() + reach)
 
 
@@ -82,9 +88,9 @@ def mean_by_unit(
 ) -> pd.DataFrame:
     """Return the `mean` of a column in each group, with a 95% interval that resamples whole units.
 
-    Missing values are left out of `n`. With fewer than ten `units`, the interval is missing. For a list of columns,
-    `measure` names each row's. `statistic="median"` gives a column of that name, and `test` adds the `p_value` of a
-    mean of 0.
+    A column of only 0 and 1 is a share, and gets an exact interval. Any other gets none with fewer than ten `units`,
+    or if they all agree. Missing values are left out of `n`. For a list of columns, `measure` names each row's.
+    `statistic="median"` gives a column of that name, and `test` adds the `p_value` of a mean of 0.
 
     >>> mean_by_unit(pd.DataFrame({"unit": ["a", "a", "b"], "x": [1, 2, 6]}), "x")
        n  units  mean  low  high
@@ -95,21 +101,24 @@ def mean_by_unit(
     known, keys = _long(table, value, by, "unit")
     if known.unit.isna().any():
         raise InputError('Some rows have no "unit". Give each one, or leave those rows out.')
-    rows = []
+    rows, is_share = [], {name: table[name].dropna().isin([0, 1]).all() for name in _names(value)}
     for key, group in _groups(known.dropna(subset=_VALUE), keys):
         values = group[_VALUE].astype(float)
-        estimate = _STATISTICS[statistic](values, group.unit, seed)
+        if statistic == "mean" and is_share[value if isinstance(value, str) else key[-1]]:
+            estimate = share_over_units(values, group.unit)
+        else:
+            estimate = _STATISTICS[statistic](values, group.unit, seed)
         tested = [sign_flip_p(values, group.unit, seed)] if test else []
         rows.append((*key, len(group), group.unit.nunique(), *estimate, *tested))
     return pd.DataFrame(rows, columns=[*keys, "n", "units", statistic, "low", "high", *["p_value"] * test])
 
 
 def share_of(table: pd.DataFrame, flag: str | Sequence[str], by: str | Sequence[str] = ()) -> pd.DataFrame:
-    """Return, as `mean`, the share of independent rows in each group where a column is true, with Wilson's interval.
+    """Return, as `mean`, the share of independent rows in each group where a column is true, with its exact interval.
 
     >>> share_of(pd.DataFrame({"group": "a", "flag": [True] * 12}), "flag", "group").round(2)
       group   n  mean   low  high
-    0     a  12   1.0  0.76   1.0
+    0     a  12   1.0  0.74   1.0
     """
     flags, keys = _long(table, flag, by)
     rows = [(*key, *bounded_mean(group[_VALUE])) for key, group in _groups(flags, keys)]
@@ -186,7 +195,9 @@ def independent_mean(values: pd.Series, seed: int) -> tuple[int, float, float, f
 def bootstrap_means(values: pd.DataFrame, units: pd.Series, seed: int) -> pd.DataFrame:
     """Return `bootstrap_mean` of each column, as a row."""
     low, high = percentile_interval(resampled_means(values, units, seed), units.nunique())
-    return pd.DataFrame({"mean": values.mean(), "low": low, "high": high})
+    # Units that all agree say nothing of how far another could lie.
+    ends = np.where(np.isclose(low, high, rtol=1e-12, atol=0), np.nan, [low, high])
+    return pd.DataFrame({"mean": values.mean(), "low": ends[0], "high": ends[1]})
 
 
 def resampled_means(values: pd.DataFrame, units: pd.Series, seed: int) -> np.ndarray:

@@ -7,6 +7,7 @@ import os
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,10 +16,13 @@ import pyarrow
 import pyarrow.parquet
 
 from .errors import InputError, first_line
+from .progress import say
 
 _Result = TypeVar("_Result")
 _TABLE, _TENSORS = ".parquet", ".safetensors"
 _LONE_TENSOR = ""  # its name in a file
+EARLIER = "earlier"
+LIBRARY_SEAL = Path(__file__).with_name("shipped.txt")
 
 
 class Store:
@@ -48,6 +52,10 @@ class Store:
         elif self.folder:
             write_whole(self.file(kind, key, _TENSORS), _tensor_bytes(result))
 
+    def forget(self, kind: str, key: Any) -> None:
+        for suffix in (_TABLE, _TENSORS):
+            self.file(kind, key, suffix).unlink(missing_ok=True)
+
     def cached(self, kind: str, key: Any, compute: Callable[[], _Result]) -> _Result:
         """Return the stored result, or else compute and store it. Stored tensors come back on the CPU."""
         if (result := self.read(kind, key)) is None:
@@ -56,7 +64,18 @@ class Store:
 
 
 def key_name(key: Any) -> str:
-    return digest(json.dumps(key, sort_keys=True).encode())
+    """A key knows the library's functions only by name, so a library that has been edited gets keys of its own."""
+    return digest((json.dumps(key, sort_keys=True) + _library_edit()).encode())
+
+
+def library_seal() -> str:
+    files = sorted(Path(__file__).parent.rglob("*.py"), key=Path.as_posix)
+    return digest("".join(path.read_text(encoding="utf-8") for path in files).encode())
+
+
+@cache
+def _library_edit() -> str:
+    return "" if (seal := library_seal()) == LIBRARY_SEAL.read_text().strip() else seal
 
 
 def digest(content: bytes) -> str:
@@ -106,6 +125,21 @@ def write_whole(path: Path, content: bytes) -> None:
     """After a kill or a full disk, the file is whole or as it was."""
     with staged(path, content):
         pass
+
+
+def write_result(path: Path, content: bytes) -> None:
+    """Write something that a user has waited for. It replaces nothing: another file of that name is set aside."""
+    with staged(path, content):
+        if path.is_file() and path.read_bytes() != content:
+            say(f"The earlier {path.name} is kept as {set_aside(path, path.parent / EARLIER)}.")
+
+
+def set_aside(path: Path, folder: Path) -> Path:
+    """Move a file into this folder, under a name that only the same content can have."""
+    with path.open("rb") as file:
+        aside = folder / f"{path.stem}-{hashlib.file_digest(file, 'sha256').hexdigest()[:8]}{path.suffix}"
+    folder.mkdir(exist_ok=True)
+    return path.replace(aside)
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from replication_lib.scorecard.claims import CLAIMS, CONDITIONS
 from replication_lib.scorecard.page import tally, verdict_table
 from replication_lib.scorecard.summary import part_tables, standings
 from replication_lib.scorecard.verdicts import judged_parts
-from replication_lib.stats import wilson
+from replication_lib.stats import exact_share
 
 ROOT = Path(__file__).parents[1]
 FIGURES, GUARD = ROOT / "figures", ROOT / "benchmarks" / "guard_results"
@@ -189,7 +189,7 @@ def _designs(name: str) -> pd.DataFrame:
 
 
 def _share(flags: pd.Series) -> str:
-    value, low, high = wilson(flags.sum(), len(flags))
+    value, low, high = exact_share(flags.sum(), len(flags))
     return f"{flags.sum()} of {len(flags)}, {value:.0%} ({100 * low:.0f}–{100 * high:.0f})"
 
 

@@ -19,10 +19,11 @@ def mean(values, least=10):
 
 
 def share(values):
-    """Wilson's ends are the roots of (p − share)² = z² p (1 − p) / n."""
-    found, spread = values.mean(), stats.norm.ppf(0.975) ** 2 / len(values)
-    low, high = sorted(np.roots([1 + spread, -2 * found - spread, found**2]))
-    return found, low, high
+    """Clopper and Pearson's ends, in their form with the F distribution."""
+    hits, misses = values.sum(), len(values) - values.sum()
+    low = 1 / (1 + (misses + 1) / hits / stats.f.ppf(0.025, 2 * hits, 2 * misses + 2)) if hits else 0
+    high = 1 / (1 + misses / (hits + 1) / stats.f.ppf(0.975, 2 * hits + 2, 2 * misses)) if misses else 1
+    return values.mean(), low, high
 
 
 def p2(loops):

@@ -11,7 +11,7 @@ from helpers import ROOT
 from replication_lib.runs.folder import RunFolder
 from replication_lib.runs.settings import Settings
 from replication_lib.runs.stored import StoredRun
-from replication_lib.stats import wilson
+from replication_lib.stats import exact_share
 from replication_lib.store import to_bytes
 
 HEADS = [f"L{layer}H{head}" for layer in range(5) for head in range(5)]
@@ -58,7 +58,7 @@ def grid(pairs, cycles, **more):
 
 
 def _shares(measures, share, n):
-    value, low, high = wilson(share * n, n)
+    value, low, high = exact_share(share * n, n)
     return pd.DataFrame({"measure": measures, "n": n, "share": value, "low": low, "high": high})
 
 

@@ -1,10 +1,12 @@
 import os
 import shutil
 import socket
+import ssl
 import sys
 from contextlib import nullcontext
 
 import distributed
+import httpx
 import pandas as pd
 import psutil
 import pytest
@@ -12,6 +14,7 @@ from helpers import assert_same_tables, run_here
 
 import replication_lib as rl
 from replication_lib.cli import main
+from replication_lib.runs.cluster import connect
 
 
 def test_two_local_workers_on_loopback_give_the_tables_of_one_process(scheduler, smoke_run, tmp_path, monkeypatch):
@@ -31,6 +34,22 @@ def test_two_local_workers_on_loopback_give_the_tables_of_one_process(scheduler,
     family = [psutil.Process(), *psutil.Process().children(recursive=True)]
     sockets = [one for member in family if member.status() != psutil.STATUS_ZOMBIE for one in member.net_connections()]
     assert {one.laddr.ip for one in sockets if one.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+
+
+def test_a_client_without_the_key_is_refused_and_no_page_is_served(scheduler):
+    with connect(scheduler) as client:
+        assert client.submit(abs, -1).result() == 1
+        port = client.scheduler_info()["services"]["dashboard"]
+    own = distributed.Security.temporary()
+    keyless = ssl.create_default_context()
+    keyless.check_hostname, keyless.verify_mode = False, ssl.CERT_NONE
+    for address, security in [(scheduler.replace("tls:", "tcp:"), None), (scheduler, own)]:
+        with pytest.raises(OSError):
+            distributed.Client(address, timeout=0.5, security=security, set_as_default=False)
+    place = ("127.0.0.1", int(scheduler.rpartition(":")[2]))
+    with pytest.raises(OSError), keyless.wrap_socket(socket.create_connection(place, timeout=5)) as anyone:
+        anyone.recv(1)  # a client that does not care who the scheduler is gets no greeting either
+    assert httpx.get(f"http://127.0.0.1:{port}/json/identity.json", trust_env=False).status_code == 404
 
 
 def test_a_worker_killed_in_a_shard_changes_nothing_and_each_loads_the_model_once(scheduler, tmp_path):

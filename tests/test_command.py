@@ -191,7 +191,7 @@ def test_a_changed_setting_clears_only_what_depends_on_it_and_says_which(smoke_r
     kept = {name for name in SECTIONS if name not in removed}
     assert {path.stem for path in out.glob("notebooks/*")} == kept
     assert {origins[f"tables/{path.name}"]["notebook"] for path in out.glob("tables/*")} == {*kept, None}
-    assert len([*out.glob("tables/*"), *out.glob("earlier/*")]) == len(list(smoke_run[0].glob("tables/*"))) + 1
+    assert len([*out.glob("tables/*"), *out.glob("earlier/*.parquet")]) == len(list(smoke_run[0].glob("tables/*"))) + 1
 
 
 def test_a_run_with_no_loops_stops_each_page_once(tmp_path):

@@ -93,8 +93,9 @@ def test_bad_input_names_the_cause_and_overwrites_nothing(runs, tmp_path, capsys
     for folders, out, message in [
         ([runs[0], f"{runs[0]}/"], tmp_path, "not 1"),
         ([runs[0], tmp_path], tmp_path, "is not a run folder"),
-        (runs, tmp_path / "mine.html", "so it is kept"),
     ]:
         assert compare(folders, out) == 1
         assert message in capsys.readouterr().err
     assert snapshot(tmp_path) == before
+    assert compare(runs, tmp_path / "mine.html") == 0
+    assert [path.read_text() for path in tmp_path.glob("earlier/*")] == ["<p>"]

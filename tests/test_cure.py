@@ -99,9 +99,8 @@ def test_the_page_shows_each_change_as_text_and_replaces_no_other_file(found, tm
     assert page.count("data-case=") == found[0].answers.changed.sum() > 1
     assert "<script>x" not in page and "&lt;script&gt;x" in page
     found[0].save(tmp_path / "cure.html")
-    (tmp_path / "mine.html").write_text("mine")
-    with pytest.raises(rl.InputError, match="is kept"):
-        found[0].save(tmp_path / "mine.html")
+    replace(found[0], model="another").save(tmp_path / "cure.html")
+    assert [path.read_text("utf-8") for path in tmp_path.glob("earlier/*")] == [page]
 
 
 def test_the_command_reads_a_spreadsheets_export_and_gives_the_same_page(pythia, found, tmp_path, monkeypatch, capsys):

@@ -69,8 +69,8 @@ def test_contrast_is_the_mean_over_the_pairs_that_reach_a_cycle_in_blocks_of_any
     assert rl.contrast(pythia, lens, pairs.head(0)).empty
 
 
-def test_contrast_warns_of_prompts_that_the_lens_has_seen(pythia, lens, documents):
-    with pytest.warns(UserWarning, match="trained on 1 of these"):
+def test_contrast_refuses_prompts_that_the_lens_has_seen(pythia, lens, documents):
+    with pytest.raises(rl.InputError, match="trained on 1 of these"):
         rl.contrast(pythia, lens, two_pairs(pythia).assign(prompt=[documents[0][:50], "unseen"]), cycles=1)
 
 

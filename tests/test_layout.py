@@ -11,6 +11,7 @@ from helpers import ROOT, edited_copy
 
 from replication_lib.runs.notebook_files import is_shipped
 from replication_lib.runs.settings import Settings, SharedSettings
+from replication_lib.store import LIBRARY_SEAL, library_seal
 
 LIBRARY = ROOT / "replication_lib"
 # Each may import only those before it.
@@ -54,6 +55,10 @@ def test_no_files_import_each_other_in_a_circle():
 def test_each_section_is_sealed_as_ours():
     edited = [path.stem for path in NOTEBOOKS if path.stem[0].isdigit() and not is_shipped(path)]
     assert not edited, "To make these edits part of the project, run scripts/seal.py."
+
+
+def test_the_library_is_sealed_as_ours():
+    assert library_seal() == LIBRARY_SEAL.read_text().strip(), "Run scripts/seal.py, or no stored shard is used."
 
 
 def test_an_edit_to_the_checkouts_own_file_is_not_ours(tmp_path, monkeypatch):

@@ -1,7 +1,6 @@
 import math
 import warnings
 
-import pandas as pd
 import pytest
 import torch
 from families import FAMILIES, save_model
@@ -11,7 +10,7 @@ from transformers import AutoModelForCausalLM
 
 import replication_lib as rl
 from replication_lib.models import loading, precision
-from replication_lib.models.precision import in_float32, sample_text, uses_tf32
+from replication_lib.models.precision import in_float32, sample_text
 
 
 @torch.no_grad()
@@ -64,31 +63,3 @@ def test_a_slow_measurement_stops_after_a_whole_row(monkeypatch):
     assert precision.share_changed(plain(PYTHIA), text, reference) == 3 / 8
     monkeypatch.setattr(precision, "_SECONDS", -1)
     assert precision.share_changed(plain(PYTHIA), text, reference) == 1 / 4
-
-
-def test_tf32_is_off_after_loading_and_is_reported_once_switched_on(pythia):
-    assert not uses_tf32("cuda")
-    torch.set_float32_matmul_precision("high")
-    try:
-        assert (uses_tf32("cuda:1"), uses_tf32("cpu")) == (True, False)
-    finally:
-        torch.set_float32_matmul_precision("highest")
-
-
-def precision_in_use(model):
-    return pd.DataFrame({"precision": [torch.get_float32_matmul_precision()]})
-
-
-def test_a_cpus_rounded_products_are_announced_and_kept_apart(tmp_path):
-    def stage():
-        run = rl.open_run({"out": tmp_path / "run", "model": f"{tmp_path}/model", "device": "cpu", "prompts": 2})
-        return run.stage(precision_in_use).precision[0]
-
-    save_model(tmp_path / "model", "gpt2", {"max_position_embeddings": 1024})
-    assert stage() == "highest"
-    torch.set_float32_matmul_precision("medium")
-    try:
-        with pytest.warns(UserWarning, match="round float32 products to bfloat16"):
-            assert stage() == "medium"
-    finally:
-        torch.set_float32_matmul_precision("highest")

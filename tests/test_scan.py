@@ -37,7 +37,7 @@ def test_rates_and_groups_are_those_counted_by_hand(tmp_path, capsys):
     records = [{"text": text, "meta": {"model": model}} for model in texts for text in texts[model]]
     assert scan(tmp_path, records, "--by", "Meta.Model") == 0
     summary, rows = stored(tmp_path)
-    interval = stats.binomtest(2, 5).proportion_ci(method="wilson")
+    interval = stats.binomtest(2, 5).proportion_ci(method="exact")
     assert (summary["texts"], summary["blank"], summary["looping"], summary["looping_at_end"]) == (5, 2, 2, 1)
     assert (summary["low"], summary["high"]) == pytest.approx(interval)
     assert summary["share_lost"] == pytest.approx(7 * len(UNIT) / len(LOOP + ESCAPED + FINE * 3))
@@ -119,8 +119,8 @@ def test_bad_input_names_the_cause_and_keeps_the_last_scan(no_page, tmp_path, ca
 def test_a_file_that_no_scan_wrote_is_not_overwritten(tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out" / "scan.html").write_text("mine")
-    assert scan(tmp_path, [{"text": FINE}]) == 1
-    assert (tmp_path / "out" / "scan.html").read_text() == "mine"
+    assert scan(tmp_path, [{"text": FINE}]) == 0
+    assert [path.read_text() for path in tmp_path.glob("out/earlier/*")] == ["mine"]
 
 
 def test_nothing_that_finds_loops_in_text_imports_torch(tmp_path):

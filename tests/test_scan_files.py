@@ -154,10 +154,9 @@ def test_files_of_one_name_and_edited_tables_keep_their_folders():
         "scan-out.jsonl": (0, 1),
         "scan-out.jsonl-2": (0, 2),
     }
-    edited = write("runs/scan-out.jsonl/scan-texts.csv", "my notes")
-    assert main(["scan", "a/out.jsonl", "--out", "runs/scan-out.jsonl"]) == 1
+    write("runs/scan-out.jsonl/scan-texts.csv", "my notes")
     assert main(["scan", "a/out.jsonl"]) == 0
-    assert (Path(edited).read_text(), totals("runs/scan-out.jsonl-3")) == ("my notes", (0, 1))
+    assert [path.read_text() for path in Path("runs").glob("*/earlier/*")] == ["my notes"]
 
 
 def test_files_of_a_scan_that_left_no_record_of_them_are_kept():
@@ -166,7 +165,7 @@ def test_files_of_a_scan_that_left_no_record_of_them_are_kept():
     for _ in range(2):
         assert main(["scan", write("a.txt", FINE), "--out", "out"]) == 0
     assert totals() == (0, 1)
-    assert [path.read_text() for path in Path("out").glob("*/scan-texts.csv")] == ["my notes"]
+    assert [path.read_text() for path in Path("out").glob("*/scan-texts*.csv")] == ["my notes"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")

@@ -253,12 +253,12 @@ def test_a_second_rule_is_named_if_it_fails_on_less_data_or_is_the_only_one_test
 
 def test_an_onset_that_never_came_is_late_but_has_no_upper_bound():
     delay = parts_of(toy("uniform/kept", 0.4, None)).query("claim == 'B2'").iloc[1]
-    assert (delay.verdict, delay.low, delay.high) == ("supported", 2000, np.inf)
+    assert (delay.verdict, delay.low, delay.high) == ("supported", 2000 - 250, np.inf)
 
 
-def test_tied_onsets_settle_nothing_under_the_rule_beside():
+def test_tied_onsets_settle_nothing():
     parts = parts_of(toy("kept/uniform", 0.03, 2000))
-    assert verdict(parts, "B4", "an onset is known only to one evaluation") == "inconclusive"
+    assert verdict(parts, "B4") == "inconclusive"
 
 
 def test_where_nothing_learns_the_post_is_not_judged():

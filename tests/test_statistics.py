@@ -3,6 +3,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import binom
 
 import replication_lib as rl
 
@@ -12,11 +13,16 @@ def table_of(values, units):
 
 
 @pytest.mark.parametrize(("count", "total"), [(0, 20), (1, 29), (15, 148), (7, 7)])
-def test_wilson_holds_the_shares_that_the_score_test_accepts(count, total):
-    shares = np.linspace(1e-9, 1 - 1e-9, 200_001)
-    accepted = shares[np.abs(count / total - shares) <= 1.959964 * np.sqrt(shares * (1 - shares) / total)]
-    share = rl.share_of(pd.DataFrame({"flag": np.arange(total) < count}), "flag").iloc[0]
-    assert (share["mean"], share.low, share.high) == pytest.approx((count / total, accepted[0], accepted[-1]), abs=1e-4)
+def test_a_share_holds_those_that_the_binomial_test_accepts(count, total):
+    shares = np.linspace(1e-9, 1 - 1e-9, 20_001)
+    accepted = shares[np.minimum(binom.cdf(count, total, shares), binom.sf(count - 1, total, shares)) >= 0.025]
+    table = table_of((np.arange(total) < count).astype(float), np.arange(total))
+    for found in (rl.share_of(table, "x"), rl.mean_by_unit(table, "x"), rl.mean_by_unit(pd.concat([table] * 3), "x")):
+        assert [*found.iloc[0][["mean", "low", "high"]]] == pytest.approx([count / total, *accepted[[0, -1]]], abs=1e-4)
+
+
+def test_units_that_all_agree_get_no_interval_of_no_width():
+    assert rl.mean_by_unit(table_of([0.3] * 15, range(15)), "x")[["low", "high"]].isna().all(axis=None)
 
 
 @pytest.mark.parametrize(("count", "largest_unit"), [(10, 1), (60, 9)])

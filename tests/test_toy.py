@@ -125,13 +125,14 @@ def test_a_killed_training_resumes_to_the_same_curve(tmp_path):
     unbroken, killed = start().finish(tmp_path / "unbroken"), start()
     with pytest.raises(ZeroDivisionError):
         finish(killed, tmp_path / "toy", lambda: 1 / (killed.step - 7))
-    # A finished one takes no step, a shorter one starts again, and a longer one goes on from it.
-    for steps, expected in [(12, 8), (12, 0), (6, 6), (12, 6)]:
+    # A finished one takes no step, a shorter one starts again and replaces nothing, and a longer one goes on.
+    for steps, expected in [(12, 8), (12, 0), (6, 6), (12, 0), (14, 2), (12, 0)]:
         curve, taken = finish(start(replace(RECIPE, steps=steps)), tmp_path / "toy")
         assert taken == expected
         assert curve.equals(unbroken) == (steps == 12)
-    (tmp_path / "toy").write_bytes(b"cut short")
-    assert finish(start(), tmp_path / "toy")[1] == 12
+    (tmp_path / "toy-12").write_bytes(b"cut short")
+    curve, taken = finish(start(), tmp_path / "toy")
+    assert taken == 6 and curve.equals(unbroken)
 
 
 def test_a_checkpoint_serves_only_the_rows_and_probes_that_made_it():

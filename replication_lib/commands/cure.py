@@ -31,17 +31,16 @@ def carry_out(options: Namespace) -> int:
     from ..text.corpus import load_corpus
     from ..text.files import typed_path
     from ..tools.cure.cure import checked_settings, cure
-    from ..tools.cure.result import checked_page, recommendation
+    from ..tools.cure.result import recommendation
 
     out, remedies = typed_path(options.out), options.remedies and options.remedies.replace(";", ",").split(",")
     sizes = {"max_new_tokens": options.max_new_tokens, "tasks": options.tasks, "seed": options.seed}
     checked_settings(remedies, **sizes)
-    page = checked_page(out / "cure.html")
     requests = None
     if options.paths is not None:
         requests = load_corpus(options.paths, column=options.column, encoding=options.encoding)
     loading = ("revision", "device", "dtype", "system_prompt", "trust_remote_code")
     model = load_model(options.model, chat=not options.no_chat, **{name: vars(options)[name] for name in loading})
     result = cure(model, requests, remedies=remedies, checkpoints=out / "checkpoints", **sizes)
-    print(printable("\n".join([*recommendation(result), f"Report: {result.save(page)}"])))
+    print(printable("\n".join([*recommendation(result), f"Report: {result.save(out / 'cure.html')}"])))
     return 0

@@ -10,13 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..models.bans import Bans
 from ..models.cache import Cache, new_cache, rows_that_fit, warn_of_recomputation
 from ..models.memory import halving
 from ..models.model import Model, similar_lengths
 from ..models.packed import PackedCache
 from ..models.products import is_large, narrow_passes
 from ..progress import progress
-from .sampling import Chooser, greedy
+from .sampling import Chooser, Key, greedy
 
 _DRAFT_WINDOW, _LONGEST_DRAFT = 400, 127
 # A wrong draft token costs as much as a right one, so wait for evidence, and stake little more than it.
@@ -151,9 +152,19 @@ def _choices(model: Model, states: Tensor, leaders: list[Row]) -> list[list[int]
             for start in range(0, len(asked), most):
                 places, histories, keys, answers = map(list, zip(*asked[start : start + most], strict=True))
                 own = logits if places == list(range(len(logits))) else logits[places]
+                own = _without_banned(model.vocabulary.bans, own, histories, keys)
                 for answer, token in zip(answers, choose(own, histories, keys), strict=True):
                     answer.append(token)
     return choices
+
+
+def _without_banned(bans: Bans, logits: Tensor, histories: Sequence[np.ndarray], keys: Sequence[Key]) -> Tensor:
+    if not bans.arguments:
+        return logits
+    logits = logits.clone()
+    for row, history, (_, generated) in zip(logits, histories, keys, strict=True):
+        row[[token for token in bans.after(history, generated) if token < len(row)]] = -torch.inf
+    return logits
 
 
 def _draft(active: list[Row], packed: bool, shortest: int) -> None:

@@ -10,7 +10,7 @@ import pandas as pd
 from ..errors import require_count, require_seed
 from ..loops.cycles import classify
 from ..models.inputs import listed
-from ..models.model import Model, require_model
+from ..models.model import Model, uses_model
 from ..models.vocabulary import Prompt, Vocabulary
 from .decoder import Row, finish
 from .remedies import UNTOUCHED, one_setting
@@ -44,6 +44,7 @@ def generate(
     return sample(model, prompts, top_p=0, max_new_tokens=max_new_tokens, remedy=remedy)
 
 
+@uses_model
 def sample(
     model: Model,
     prompts: Iterable[Prompt],
@@ -67,6 +68,7 @@ def sample(
     return table
 
 
+@uses_model
 def sweep(
     model: Model,
     prompts: Iterable[Prompt],
@@ -95,7 +97,6 @@ def sweep(
 def _rows(model: Model, prompts: Iterable[Prompt], seed: int, new_tokens: int) -> tuple[list[Prompt], list[Row]]:
     require_seed(seed)
     require_count("max_new_tokens", new_tokens)
-    require_model(model)
     given = list(listed(prompts, "prompts"))
     prompt_ids = model.vocabulary.prompt_ids(given, new_tokens)
     keys = row_keys(prompt_ids, seed)

@@ -25,10 +25,11 @@ DRY_BASE, DRY_LEAST_MATCH = 1.75, 2
 DRY_BREAKERS = ("\n", ":", '"', "*")
 
 # Each argument of transformers.generate that can change a choice, at the value where it does not.
+# A model's bans are left as they are. A least length of 0 would draw a warning.
 NEUTRAL: dict[str, Any] = {
-    **{"num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0, "min_length": 0, "min_new_tokens": 0},
+    **{"num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0},
     **{"encoder_repetition_penalty": 1.0, "encoder_no_repeat_ngram_size": 0},
-    **dict.fromkeys(["bad_words_ids", "sequence_bias", "suppress_tokens", "begin_suppress_tokens", "penalty_alpha"]),
+    **dict.fromkeys(["min_length", "min_new_tokens", "sequence_bias", "penalty_alpha"]),
     **dict.fromkeys(["forced_bos_token_id", "forced_eos_token_id", "exponential_decay_length_penalty"]),
     **dict.fromkeys(["guidance_scale", "watermarking_config", "stop_strings"]),
 }

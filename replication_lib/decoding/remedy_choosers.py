@@ -114,7 +114,7 @@ def model_defaults(model: Model) -> dict[str, Any]:
     neutral = NEUTRAL | (NEUTRAL_SAMPLING if config.do_sample else {})
     stated = {name: value for name in neutral if (value := getattr(config, name, None)) is not None}
     stated = {"do_sample": True, "top_k": _DEFAULT_TOP_K} | stated if config.do_sample else stated
-    return {name: value for name, value in stated.items() if value != neutral.get(name)}
+    return {name: value for name, value in stated.items() if (value or None) != (neutral.get(name) or None)}
 
 
 def _as_transformers(arguments: Mapping[str, Any], top_p: float) -> Chooser:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..models.model import Model
+from ..models.model import Model, require_model
 from .means import Means, means_at
 from .parts import Part, find_parts, hook_point, part_count
 
@@ -19,10 +19,18 @@ def ablate(model: Model, heads: Iterable[str], texts: Iterable[str] | Means) -> 
     """Run everything inside with these heads, MLPs and neurons replaced, at every position, by their means.
 
     The means come from the first 256 tokens of up to 64 of the `texts`, evenly spaced. To work them out only once,
-    give what `mean_activations` returns.
+    give what `mean_activations` returns. Other threads wait for the block's end, and get the untouched model.
     """
+    require_model(model)
+    with model.turns.held(), _replacing(model, heads, texts):
+        yield
+
+
+@contextmanager
+def _replacing(model: Model, heads: Iterable[str], texts: Iterable[str] | Means) -> Iterator[None]:
     parts = find_parts(model, heads)
-    features = replaced_features(model, parts, texts)
+    with model.in_use():
+        features = replaced_features(model, parts, texts)
 
     def replace(mask: Tensor, means: Tensor, activation: Tensor, hook: Any) -> Tensor:
         if not model.ablated:  # as while means are taken

@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..models.model import Model
+from ..models.model import Model, uses_model
 from ..models.residual import head_hooks, recording
 from .writes import head_layout
 
@@ -15,6 +15,7 @@ _PROBES = 16
 _PROBE_PERIOD = 50
 
 
+@uses_model
 @torch.no_grad()
 def attention_scores(model: Model, seed: int = 0) -> pd.DataFrame:
     """Return each head's `induction` and `previous_token` attention, on random tokens given twice."""

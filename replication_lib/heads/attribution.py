@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from ..models.model import Model
+from ..models.model import Model, uses_model
 from ..models.residual import recording
 from ..progress import progress
 from .means import Means, means_at
@@ -16,6 +16,7 @@ from .readings import Reading, Readout, last_copies
 from .scores import log_odds_of
 
 
+@uses_model
 def attribution(
     model: Model, texts: pd.DataFrame, kind: str, means: Means, *, readout: Readout = "copy"
 ) -> pd.DataFrame:

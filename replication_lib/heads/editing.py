@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..errors import InputError
-from ..models.model import Model
+from ..models.model import Model, uses_model
 from ..models.residual import NEURONS
 from .ablation import ablate, replaced_features
 from .means import Means
@@ -17,6 +17,7 @@ from .parts import find_parts, hook_point, neuron_weight
 _TRIAL = "One fish, two fish, and then a good many more fish than that."
 
 
+@uses_model
 @torch.no_grad()
 def save_ablated(model: Model, neurons: Iterable[str], means: Means, folder: str | Path) -> Path:
     """Save the model with these neurons or MLPs fixed at their means, and its tokenizer, into a new folder.

@@ -12,7 +12,7 @@ from ..loops.cycles import classify
 from ..loops.pairs import context, copies_in_context, measured_cycles, with_pair_numbers
 from ..loops.tables import require_pairs
 from ..models.loss import continuation_losses
-from ..models.model import Model, require_model
+from ..models.model import Model, uses_model
 from .attribution import attribution
 from .means import Means, mean_activations
 from .readings import COMPARED, Readout, read_tokens
@@ -42,6 +42,7 @@ def testable_pairs(
     return kept.assign(held_out=kept.index % 2 == 1)
 
 
+@uses_model
 def head_effects(
     model: Model,
     pairs: pd.DataFrame,
@@ -61,6 +62,7 @@ def head_effects(
     return scores.drop(columns=["row", "probability", "intact"]).assign(plain_log_odds=scores.log_odds + scores.effect)
 
 
+@uses_model
 def shortlist_heads(
     model: Model, pairs: pd.DataFrame, count: int, texts: Iterable[str] | Means, *, readout: Readout = "first_token"
 ) -> pd.DataFrame:
@@ -80,9 +82,9 @@ def shortlist_heads(
     return table.assign(shortlisted=best_rank.rank(method="first") <= count)
 
 
+@uses_model
 def loop_survival(model: Model, pairs: pd.DataFrame, condition: str, new_tokens: int) -> pd.DataFrame:
     """Decode greedily after two copies. A pair `left` its unit at any point, or is `broken`: in no sustained loop."""
-    require_model(model)
     require_pairs(pairs, model.vocabulary)
     require_count("new_tokens", new_tokens)
     if condition not in COMPARED:
@@ -97,9 +99,9 @@ def loop_survival(model: Model, pairs: pd.DataFrame, condition: str, new_tokens:
     return model.marked(pd.DataFrame(rows, columns=["pair", "unit", "left", "broken"]), pairs)
 
 
+@uses_model
 def text_loss(model: Model, documents: Sequence[Sequence[int]]) -> pd.DataFrame:
     """Return the mean next-token `loss`, in nats, of each `document` of token ids."""
-    require_model(model)
     sequences = model.vocabulary.prompt_ids(documents, 0)
     losses = continuation_losses(model, [ids[:1] for ids in sequences], [ids[1:] for ids in sequences])
     return model.marked(pd.DataFrame(enumerate(losses), columns=["document", "loss"]))

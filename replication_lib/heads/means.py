@@ -12,7 +12,7 @@ from torch import Tensor
 from ..errors import InputError
 from ..models.inputs import strings
 from ..models.memory import halving
-from ..models.model import Model, require_model, similar_lengths
+from ..models.model import Model, similar_lengths, uses_model
 from .parts import KINDS, hook_point
 
 MEAN_DOCUMENTS = 64
@@ -24,12 +24,12 @@ class Means:
     by_hook: dict[str, Tensor] = field(repr=False)  # float32, each flat: a layer's heads lie end to end
 
 
+@uses_model
 def mean_activations(model: Model, texts: Iterable[str]) -> Means:
     """Average every head, MLP and neuron over the first 256 tokens of up to 64 `texts`, evenly spaced.
 
     MLPs and neurons leave out each text's first token: a few are so huge there that it would swamp their means.
     """
-    require_model(model)
     hooks = [hook_point(model, layer, kind) for layer in range(model.bridge.cfg.n_layers) for kind in KINDS]
     return means_at(model, texts, [hook for hook in hooks if hook])
 

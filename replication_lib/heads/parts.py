@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..errors import InputError, require_count, unknown_name
 from ..models.inputs import listed
-from ..models.model import Model, require_model
+from ..models.model import Model, require_model, uses_model
 from ..models.residual import NEURONS
 from .writes import head_layout
 
@@ -29,9 +29,9 @@ class Part(NamedTuple):
         return f"L{self.layer}{_LETTERS[self.kind]}{'' if self.kind == 'mlp' else self.number}"
 
 
+@uses_model
 def list_parts(model: Model, kind: str) -> pd.DataFrame:
     """Return each head, mlp or neuron that the model has: its `part` (the name), its `layer` and its `hook` point."""
-    require_model(model)
     if kind not in KINDS:
         raise unknown_name("kind of part", kind, KINDS)
     rows = [
@@ -80,6 +80,7 @@ def find_parts(model: Model, names: Iterable[str]) -> list[Part]:
     return parts
 
 
+@uses_model
 def random_parts(model: Model, names: Iterable[str], seed: int | str = 0, draw: int = 1) -> list[str]:
     """Draw as many others of the same kinds and layers. Where there are too few, the given ones make up the number.
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from ..errors import InputError, unknown_name
 from ..models.cache import KeyValueCache, cache_kind, recomputation_warning, rows_that_fit
 from ..models.memory import halving
-from ..models.model import LOGIT_ROWS, Model, require_model, similar_lengths
+from ..models.model import LOGIT_ROWS, Model, similar_lengths, uses_model
 from ..models.products import narrow_passes
 from ..models.residual import MIXERS, recording
 from ..models.upper_layers import UpperLayers
@@ -29,14 +29,15 @@ _OUTPUTS = {
 }
 
 
+@uses_model
 def layer_outputs(model: Model) -> dict[str, str]:
     """Map a name for all that enters the residual stream to its hook point: embeddings, L0ATTN, L0MLP and so on."""
-    require_model(model)
     layers, points = range(model.bridge.cfg.n_layers), model.bridge.hook_dict
     hooks = [(f"L{layer}{kind}", f"blocks.{layer}.{name}") for layer in layers for name, kind in _OUTPUTS.items()]
     return {"embeddings": "blocks.0.hook_in"} | {name: hook for name, hook in hooks if hook in points}
 
 
+@uses_model
 @halving
 @torch.no_grad()
 def patched_scores(

@@ -9,7 +9,7 @@ from torch import Tensor
 from ..errors import InputError
 from ..loops.contexts import labels
 from ..models.memory import halving
-from ..models.model import Model
+from ..models.model import Model, uses_model
 from ..models.upper_layers import UpperLayers
 from ..progress import progress
 from .ablation import ablate
@@ -18,6 +18,7 @@ from .parts import find_parts
 from .readings import Readout, last_copies
 
 
+@uses_model
 @halving
 @torch.no_grad()
 def copy_scores(

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..loops.contexts import as_contexts, labels
-from ..models.model import Model
+from ..models.model import Model, uses_model
 from .parts import find_parts
 from .readings import last_copies
 from .writes import head_layout
@@ -31,6 +31,7 @@ TARGETS = {
 }
 
 
+@uses_model
 @torch.no_grad()
 def where_heads_look(
     model: Model, texts: pd.DataFrame, heads: Iterable[str] | None = None, *, by_token: bool = False

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from ..models.model import Model, require_model, similar_lengths
+from ..models.model import Model, require_model, similar_lengths, uses_model
 from ..models.projections import Projection, by_head
 from ..models.residual import FINAL_RESIDUAL, head_hooks, recording
 from ..models.vocabulary import Prompt
@@ -37,6 +37,7 @@ def traceable_layout(model: Model) -> Layout:
     return layout
 
 
+@uses_model
 @torch.no_grad()
 def head_writes(model: Model, token_ids: Prompt) -> Tensor:
     """Return what each head adds to the residual stream, as float32 [layer, position, head, d_model].

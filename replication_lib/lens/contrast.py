@@ -1,6 +1,5 @@
 """How much each head's lens prefers the cycle's token to its rival."""
 
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,7 +13,7 @@ from ..heads.writes import Activations, activations, traceable_layout
 from ..loops.pairs import context, copies_in_context, measured_cycles, with_pair_numbers
 from ..loops.tables import require_pairs
 from ..models.memory import halving
-from ..models.model import LOGIT_ROWS, Model
+from ..models.model import LOGIT_ROWS, Model, uses_model
 from ..models.norms import Norm
 from ..models.projections import Projection
 from ..progress import progress
@@ -25,6 +24,7 @@ MEASURES = ("contrast", "logit_difference", "direct_attribution", "kl", "bias_on
 _POINT = ["condition", "cycle", "copies_in_context", "head"]
 
 
+@uses_model
 @halving
 @torch.no_grad()
 def contrast(
@@ -51,9 +51,9 @@ def contrast(
     lens.require_model(model)
     require_pairs(pairs, model.vocabulary)
     if shared := lens.count_seen(pairs.prompt):
-        warnings.warn(
-            f"The lens was trained on {shared} of these pairs' prompts. Keep them out with train_lens's exclude=.",
-            stacklevel=3,
+        raise InputError(
+            f"The lens was trained on {shared} of these pairs' prompts, so it would flatter them. "
+            "Train it with exclude=pairs.prompt, or leave those pairs out."
         )
     jobs = []
     for pair in with_pair_numbers(pairs.reset_index(drop=True)).itertuples():

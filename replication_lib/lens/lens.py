@@ -16,7 +16,7 @@ from torch import Tensor
 from ..errors import InputError, first_line
 from ..heads.names import Layout
 from ..models.model import Model, require_model
-from ..store import write_whole
+from ..store import write_result
 
 FORMAT_VERSION = 1
 
@@ -86,7 +86,7 @@ class Lens:
 
     def save(self, path: str | Path) -> None:
         """Write a safetensors file, which `load_lens` reads."""
-        write_whole(Path(path).expanduser(), self.to_bytes())
+        write_result(Path(path).expanduser(), self.to_bytes())
 
 
 def load_lens(path: str | Path, model: Model) -> Lens:

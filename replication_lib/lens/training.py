@@ -9,7 +9,7 @@ import torch
 
 from ..errors import InputError, require_count
 from ..heads.writes import traceable_layout
-from ..models.model import Model
+from ..models.model import Model, uses_model
 from ..models.projections import output_weight
 from ..progress import progress
 from ..store import Store
@@ -23,6 +23,7 @@ TRAINING_VERSION = 1
 _ROWS_PER_CHECKPOINT = 512
 
 
+@uses_model
 @torch.no_grad()
 def train_lens(
     model: Model,

@@ -4,7 +4,7 @@ import pandas as pd
 
 from ..errors import require_count
 from ..models.memory import halving
-from ..models.model import Model, require_model
+from ..models.model import Model, uses_model
 from ..models.products import narrow_passes
 from ..progress import progress
 from .contexts import contexts
@@ -13,6 +13,7 @@ from .tables import require_pairs
 from .tokens import measured_tokens
 
 
+@uses_model
 @halving
 def cycle_tokens(model: Model, pairs: pd.DataFrame, *, cycles: int = 10) -> pd.DataFrame:
     """Return a row for each token of the copy that follows each cycle, in every condition that a pair has.
@@ -20,7 +21,6 @@ def cycle_tokens(model: Model, pairs: pd.DataFrame, *, cycles: int = 10) -> pd.D
     A cycle counts if it is below `cycles`, its copy was really generated, and it fits the model's context.
     The columns are `token_table`'s, without strings and rivals, and those that `confidence` labels its rows with.
     """
-    require_model(model)
     require_pairs(pairs, model.vocabulary, "unit", "prior_overlap")
     require_count("cycles", cycles)
     counts = pd.Series([measured_cycles(pair, cycles, model.vocabulary.context_length) for pair in pairs.itertuples()])

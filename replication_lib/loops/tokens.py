@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..errors import InputError, first_line, unknown_name
 from ..models.memory import halving
-from ..models.model import Model, require_model
+from ..models.model import Model, require_model, uses_model
 from ..progress import Advance
 from .contexts import as_contexts, labels
 
@@ -23,6 +23,7 @@ _MEASURES = ["probability", "log_odds", "entropy"]
 _RIVAL = ["rival_id", "rival_probability"]
 
 
+@uses_model
 @halving
 def token_table(model: Model, texts: pd.DataFrame, hooks: Mapping[str, Hook] | None = None) -> pd.DataFrame:
     """Return a row for each token of `contexts`'s or `generate`'s table, but the first, which nothing predicts.
@@ -30,7 +31,6 @@ def token_table(model: Model, texts: pd.DataFrame, hooks: Mapping[str, Hook] | N
     The measures are of the prediction made one position earlier. `copy` counts from 1, and is 0 before the loop.
     `hooks` maps TransformerLens's hook names to functions of (activation, row), each called once for each text.
     """
-    require_model(model)
     table = as_contexts(texts)
     table = table.assign(context_ids=model.vocabulary.prompt_ids(table.context_ids, new_tokens=0))
     tokens = measured_tokens(model, table, [1] * len(table), hooks, rivals=True).astype({"rival_id": int})
@@ -95,7 +95,7 @@ def read_activations(
 
     keeping = {point: partial(keep, point) for point in names}
     for row, ids in zip(table.itertuples(), model.vocabulary.prompt_ids(table.context_ids, new_tokens=0), strict=True):
-        with torch.no_grad(), _hooked(model, hooks or {}, row), _hooked(model, keeping, row):
+        with model.in_use(), torch.no_grad(), _hooked(model, hooks or {}, row), _hooked(model, keeping, row):
             model.states(model.padded([ids]))
         yield row, seen[name] if isinstance(name, str) else [seen[point] for point in names]
 

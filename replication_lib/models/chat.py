@@ -11,7 +11,7 @@ from jinja2 import Environment, nodes
 from ..errors import InputError, first_line
 from .inputs import valid_text
 
-Conversation = Sequence[Mapping[str, str]]
+Conversation = Sequence[Mapping[str, Any]]
 
 # Some templates write today's date, which would make tomorrow's results differ.
 _DATE = datetime(2025, 1, 1)
@@ -38,8 +38,7 @@ def rendered(
     The `system_prompt` opens any conversation that does not open with its own.
     """
     turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
-    if not all("role" in turn and "content" in turn for turn in turns):
-        raise InputError('Each turn of a conversation needs a "role" and a "content".')
+    require_text(turns)
     if system_prompt and turns[0]["role"] != "system":
         turns.insert(0, {"role": "system", "content": system_prompt})
     try:
@@ -49,6 +48,19 @@ def rendered(
         )
     except Exception as error:  # a template can raise anything
         raise InputError(f"The model's chat template cannot write this prompt ({first_line(error)}).") from error
+
+
+def require_text(turns: Conversation) -> None:
+    """A text-only template drops an image without a word."""
+    for turn in turns:
+        if "role" not in turn or not turn.keys() & {"content", "tool_calls"}:
+            raise InputError('Each turn of a conversation needs a "role", and a "content" or "tool_calls".')
+        for part in content if isinstance(content := turn.get("content"), list) else []:
+            if isinstance(part, Mapping) and (kind := part.get("type", "text")) != "text":
+                raise InputError(
+                    f'A turn holds a part of the type "{kind}", and a tokenizer reads only text. '
+                    "Remove it or, in guarded_generate, give the model's processor in place of its tokenizer."
+                )
 
 
 def require_honoured(tokenizer: Any, system_prompt: Any, options: Any) -> None:

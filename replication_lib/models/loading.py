@@ -2,7 +2,8 @@
 
 import gc
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
 from math import nan
@@ -27,9 +28,10 @@ from .checks import (
 )
 from .memory import Batches, free_bytes, require_no_shortage, require_room
 from .model import Model
-from .precision import drift_warning, in_float32, rounds_on_cpu, sample_text, share_changed, top_tokens, uses_tf32
+from .precision import drift_warning, full_float32, in_float32, sample_text, share_changed, top_tokens
 from .residual import ablation_problem, head_problem
 from .source import ModelSource, find_model
+from .unwrapped import condition_of
 from .vocabulary import Vocabulary, load_vocabulary
 
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -80,20 +82,29 @@ def choose_dtype(dtype: str | torch.dtype) -> torch.dtype:
 def boot(source: ModelSource, vocabulary: Vocabulary, device: torch.device, dtype: torch.dtype) -> Model:
     require_room(source.name, parameter_count(source), dtype, device)
     try:
-        model = _checked(source, vocabulary, device, dtype)
+        with full_float32(), _quietly():
+            model = _checked(source, vocabulary, device, dtype)
     except Exception as error:
         require_no_shortage(source.name, error)
         raise
     if warning := drift_warning(model.precision_drift, dtype):
         warnings.warn(warning, stacklevel=4)
-    advice = 'Switch it off with torch.set_float32_matmul_precision("highest").'
-    if uses_tf32(device):
-        cause = "TF32 is on, so float32 products on this GPU keep only 10 bits, and loops may differ from a CPU's."
-        warnings.warn(f"{cause} {advice}", stacklevel=4)
-    if rounds_on_cpu(device):
-        cause = "Reduced precision is on, so this CPU may round float32 products to bfloat16, and loops may differ."
-        warnings.warn(f"{cause} {advice}", stacklevel=4)
-    return model
+    return replace(model, as_loaded=condition_of(model.bridge))
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Show no bar while loading, and then undo what TransformerLens does to the logger of `transformers`."""
+    from transformers.utils import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
 
 
 def _checked(source: ModelSource, vocabulary: Vocabulary, device: torch.device, dtype: torch.dtype) -> Model:
@@ -152,9 +163,6 @@ def _float32_choices(source: ModelSource, text: list[list[int]]) -> list[Tensor]
 
 
 def _weights(source: ModelSource, dtype: torch.dtype | str, device: torch.device) -> Any:
-    from transformers.utils import logging
-
-    logging.disable_progress_bar()
     loader = auto_class(whole_config(source))
     try:
         # Loaded here, and not by the bridge, to learn of missing weights: they would be filled at random.

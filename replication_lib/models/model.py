@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import pandas as pd
 import torch
@@ -13,8 +13,10 @@ from torch import Tensor
 
 from ..errors import InputError
 from .memory import Batches
+from .precision import full_float32
 from .products import fast_layers, product, suits_onednn
-from .unwrapped import Swap, checksum, hook_count, swapped, unwrapping
+from .turns import Turns
+from .unwrapped import Swap, checksum, condition_of, hook_count, swapped, unwrapping
 from .vocabulary import Vocabulary
 
 # Enough rows for fast matrix products, and few enough that the allocator reuses their logits' memory.
@@ -23,6 +25,8 @@ LOGIT_ROWS = 128
 _CACHED_ROWS = 16
 # For fewer, it takes longer to see that the wrappers may come off than to leave them on.
 _LEAST_UNWRAPPED_TOKENS = 1024
+
+_Work = TypeVar("_Work", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +50,8 @@ class Model:
     ablates_unwrapped: tuple[str, ...] = field(default=(), repr=False)  # the hooks that still act without them
     ablating: list[Any] = field(default_factory=list, repr=False)  # a hook point for each ablation at one of those
     resumes: bool = field(default=False, repr=False)  # a pass can start from the residual stream at any layer
+    as_loaded: tuple[int, int] | None = field(default=None, repr=False)  # its hooks and weights, in brief
+    turns: Turns = field(default_factory=Turns, repr=False)
 
     @property
     def config(self) -> Any:
@@ -60,6 +66,18 @@ class Model:
     @property
     def hooked(self) -> bool:
         return any(point.has_hooks("fwd") for point in self.bridge.hook_dict.values())
+
+    @property
+    def altered(self) -> bool:
+        """Say whether it has a hook of any kind, or weights that are not the loaded ones."""
+        with self.turns.working():
+            return self.hooked or condition_of(self.bridge) != self.as_loaded
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Wait until no other thread uses it, and compute in full precision."""
+        with self.turns.working(), full_float32():
+            yield
 
     def may_unwrap(self) -> bool:
         """Say whether the `transformers` modules inside the wrappers would still compute what the wrappers do."""
@@ -155,6 +173,18 @@ class Model:
                 step = _CACHED_ROWS if states.is_cpu else LOGIT_ROWS
                 values += map(measure, self.logits(chunk).split(step), ids.split(step))
             yield from zip(group, torch.cat(values).cpu().split([counts[index] for index in group]), strict=True)
+
+
+def uses_model(work: _Work) -> _Work:
+    """Run a function of a model while that is `in_use`."""
+
+    @wraps(work)
+    def in_turn(model: Model, *arguments: Any, **options: Any) -> Any:
+        require_model(model)
+        with model.in_use():
+            return work(model, *arguments, **options)
+
+    return cast(_Work, in_turn)
 
 
 def require_model(model: Any) -> None:

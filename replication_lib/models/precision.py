@@ -1,8 +1,10 @@
-"""How far reduced precision takes a model from float32."""
+"""Keep float32 exact, and measure how far half precision takes a model from it."""
 
+import os
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
 from math import isnan
 from typing import Any
@@ -24,6 +26,9 @@ _ROWS, _ROW_TOKENS = 8, 128
 _PARAGRAPHS_PER_ROW = 8
 _SECONDS = 30
 
+# torch's switches hold for the whole process, so the first thread in sets them, and the last one out puts them back.
+_switching, _switched, _inside = threading.Lock(), ExitStack(), list[None]()
+
 
 def drift_warning(drift: float | None, dtype: str | torch.dtype = "half precision") -> str | None:
     """Return the sentence for a model's `precision_drift`, or None if that is at most 5%.
@@ -42,21 +47,33 @@ def drift_warning(drift: float | None, dtype: str | torch.dtype = "half precisio
     )
 
 
-def uses_tf32(device: str | torch.device) -> bool:
-    """Say whether float32 products on this device keep only 10 bits. That is off unless the user switches it on."""
-    if torch.device(device).type != "cuda":
-        return False
-    products = torch.backends.cuda.matmul
-    # Since torch 2.9 there are two switches, and reading the old one after setting the new one is an error.
-    return products.fp32_precision == "tf32" if hasattr(products, "fp32_precision") else products.allow_tf32
+@contextmanager
+def full_float32() -> Iterator[None]:
+    """Compute float32 products in float32, whatever the program or its environment has asked torch to round them to."""
+    with _switching:
+        if not _inside:
+            _switch_rounding_off(_switched)
+        _inside.append(None)
+    try:
+        yield
+    finally:
+        with _switching:
+            _inside.pop()
+            if not _inside:
+                _switched.close()
 
 
-def rounds_on_cpu(device: str | torch.device) -> bool:
-    """Say whether a CPU may compute float32 products in bfloat16, as it does at torch's "medium" precision."""
-    if torch.device(device).type != "cpu":
-        return False
-    products = getattr(torch.backends.mkldnn, "matmul", None)  # since torch 2.9
-    return products.fp32_precision == "bf16" if products else torch.get_float32_matmul_precision() == "medium"
+def _switch_rounding_off(undo: ExitStack) -> None:
+    for backend in (torch.backends.cuda, torch.backends.mkldnn):  # since torch 2.9, each has a switch of its own too
+        if hasattr(products := getattr(backend, "matmul", None), "fp32_precision"):
+            undo.callback(setattr, products, "fp32_precision", products.fp32_precision)  # type: ignore[union-attr]
+    with suppress(RuntimeError):  # the general one cannot be read once only those were set
+        undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+    torch.set_float32_matmul_precision("highest")
+    # oneDNN reads its own variable once, and nothing can then overrule it.
+    if {os.environ.get(f"{name}_DEFAULT_FPMATH_MODE", "").upper() for name in ("ONEDNN", "DNNL")} - {"", "STRICT"}:
+        undo.callback(setattr, torch.backends.mkldnn, "enabled", torch.backends.mkldnn.enabled)
+        torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
 
 
 def sample_text(vocabulary: Vocabulary) -> list[list[int]]:

@@ -18,7 +18,7 @@ _packed: ContextVar[dict[nn.Module, Any] | None] = ContextVar("packed", default=
 
 def suits_onednn(inputs: Tensor) -> bool:
     plain = inputs.is_cpu and inputs.dtype == torch.float32 and not inputs.requires_grad
-    return plain and onednn_works()
+    return plain and bool(torch.backends.mkldnn.enabled) and onednn_works()
 
 
 @cache

@@ -4,13 +4,13 @@ Its attention needs padded rows and copies the cache for each head that shares a
 pass.
 """
 
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
 
 import torch
+import xxhash
 from torch import Tensor, nn
 
 # (a dict of some module's, a key, what to put there)
@@ -24,20 +24,27 @@ def checksum(bridge: Any) -> int:
     body = bridge.original_model.base_model
     with swapped(list(_originals(body))):
         shared = {weight.untyped_storage().data_ptr() for weight in body.parameters()}
-    digest = 0
-    for part in (part for block in bridge.blocks for part in block.original_component.children()):
-        if any(weight.untyped_storage().data_ptr() not in shared for weight in part.parameters()):
-            for weight in part.parameters():
-                digest = zlib.crc32(_summary(weight.detach()).numpy().data, digest)
-    return digest
+    parts = (part for block in bridge.blocks for part in block.original_component.children())
+    copied = [
+        part for part in parts if any(one.untyped_storage().data_ptr() not in shared for one in part.parameters())
+    ]
+    return _digest(weight for part in copied for weight in part.parameters())
 
 
-def _summary(weight: Tensor) -> Tensor:
-    """From a GPU, fetch only the sums of the bits along each axis."""
-    if weight.is_cpu:
-        return weight.contiguous()
-    bits = torch.atleast_2d(weight).view(torch.int32)
-    return torch.cat([bits.sum(axis).flatten() for axis in (0, -1)]).cpu()
+def condition_of(bridge: Any) -> tuple[int, int]:
+    """Count the hooks, and digest the weights."""
+    network = bridge.original_model
+    return sum(map(hook_count, network.modules())), _digest(network.parameters())
+
+
+def _digest(weights: Iterable[Tensor]) -> int:
+    digest = xxhash.xxh3_64()
+    for weight in weights:
+        bits = torch.atleast_2d(weight.detach().contiguous()).view(torch.int16)
+        if not bits.is_cpu:  # fetch only the sums along each axis
+            bits = torch.cat([bits.sum(axis).flatten() for axis in (0, -1)]).cpu()
+        digest.update(bits.numpy())
+    return digest.intdigest()
 
 
 def unwrapping(bridge: Any, attention: str | None = None) -> list[Swap]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..errors import InputError
 from .architecture import attention_window, context_length, read_config, unreadable
+from .bans import Bans, read_bans
 from .chat import Conversation, is_conversation, rendered, require_honoured
 from .inputs import listed, token_ids, valid_text
 from .source import ModelSource
@@ -13,6 +14,7 @@ from .source import ModelSource
 Prompt = str | Sequence[int] | Conversation
 
 OPENING_TOKENS = 256
+_CHARACTERS_TRIED = 16  # for each token of the context
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Vocabulary:
     window: int | None = None  # how far back some layers see, if that is less than the context
     system_prompt: str | None = None
     template_options: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    bans: Bans = field(default_factory=Bans, hash=False)
 
     @property
     def bos_id(self) -> int | None:
@@ -84,10 +87,10 @@ class Vocabulary:
             if is_conversation(prompt) and not self.chat:  # it would not stop at the end of its turn
                 raise InputError(f"Prompt {number} is a conversation. Load the model with chat=True.")
             if is_conversation(prompt) or (self.chat and isinstance(prompt, str) and prompt):
-                ids = self.encode(self.rendered(prompt))  # the template writes its own BOS
+                ids = self._encode_prompt(self.rendered(prompt), number)  # the template writes its own BOS
             else:
                 ids = (
-                    start + self.encode(prompt)
+                    start + self._encode_prompt(prompt, number)
                     if isinstance(prompt, str)
                     else self.checked_ids(prompt, f"Prompt {number}")
                 )
@@ -101,6 +104,16 @@ class Vocabulary:
                 )
             rows.append(ids)
         return rows
+
+    def _encode_prompt(self, text: str, number: int) -> list[int]:
+        """Try the opening first: tokenizing a whole book, only to refuse it, takes gigabytes."""
+        opening = text[: _CHARACTERS_TRIED * self.context_length]
+        if opening != text and len(self.encode(opening)) > 2 * self.context_length:
+            raise InputError(
+                f"Prompt {number} is too long: its {len(text):,} characters exceed the model's context of "
+                f"{self.context_length:,} tokens. Shorten the prompts."
+            )
+        return self.encode(text)
 
     def checked_ids(self, prompt: Any, name: str) -> list[int]:
         if (ids := token_ids(prompt)) is None:
@@ -137,4 +150,6 @@ def load_vocabulary(
     options = {} if template_options is None else template_options
     require_honoured(tokenizer, system_prompt, options)
     length, window = context_length(config), attention_window(config)
-    return Vocabulary(tokenizer, config.vocab_size, length, chat, window, system_prompt or None, dict(options))
+    return Vocabulary(
+        tokenizer, config.vocab_size, length, chat, window, system_prompt or None, dict(options), read_bans(source)
+    )

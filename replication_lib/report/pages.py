@@ -4,20 +4,23 @@ import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+import nbformat
+import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from nbformat import NotebookNode
 from plotly.graph_objects import Figure
 from plotly.offline import get_plotlyjs
 
-from .display import Block
+from .display import Block, answer, heading, note, table
 from .glossary import topics
 from .prose import Prose
 from .sections import Part, Section, anchored, read_section
 from .theme import PLOT_CONFIG, anchor
-from .wording import caveats, corpus_name, model_name, source
+from .wording import caveats, corpus_name, counted, model_name, source
 
 _GLOSSARY = "glossary.html"
 _OPENING_SENTENCES = 5
+_ROWS_SHOWN, _CELL_SHOWN = 10, 80
 
 
 def render_report(
@@ -37,13 +40,27 @@ def render_report(
     files = {"plotly.min.js": get_plotlyjs(), _GLOSSARY: templates.get_template(_GLOSSARY).render(topics=topics())}
     for section in sections:
         prose = Prose(names, _GLOSSARY)
-        answer = prose.sentence(" ".join(section.answer))
+        opening = prose.sentence(" ".join(section.answer))
         files[f"{section.name}.html"] = templates.get_template("section.html").render(
-            current=section, answer=answer, parts=_prepared(section.parts, prose), contents=prose.contents
+            current=section, answer=opening, parts=_prepared(section.parts, prose), contents=prose.contents
         )
     absent = [name for name, notebook in notebooks.items() if not notebook]
     front = _front_page(run, sections, Prose(names, _GLOSSARY))
     return files | {"index.html": templates.get_template("index.html").render(absent=absent, **front)}
+
+
+def tables_page(tables: Mapping[str, pd.DataFrame]) -> NotebookNode:
+    """Make a section of tables that no notebook in the report shows."""
+    blocks = [answer(f"This run also holds {counted(len(tables), 'table')} of yours, with no page.")]
+    for name, frame in tables.items():
+        rows = frame.head(_ROWS_SHOWN).map(lambda cell: cell if isinstance(cell, float) else str(cell)[:_CELL_SHOWN])
+        blocks += [heading(name), note(f"The first {len(rows)} of {counted(len(frame), 'row')}."), table(rows)]
+    new = nbformat.v4
+    outputs = [
+        new.new_output("display_data", data, metadata=roles) for data, roles in map(Block._repr_mimebundle_, blocks)
+    ]
+    code = new.new_code_cell("rl.load_run(out).tables", execution_count=1, outputs=outputs)
+    return new.new_notebook(cells=[new.new_markdown_cell("# Your other tables"), code])
 
 
 def render_page(title: str, parts: Sequence[Block | Figure], caveats: Sequence[str] = ()) -> str:

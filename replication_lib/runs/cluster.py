@@ -1,7 +1,9 @@
 """Start or join a Dask cluster. Nothing of Dask is imported unless one is asked for."""
 
 import atexit
+import json
 import logging
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -10,8 +12,10 @@ from typing import Any
 
 from ..errors import InputError, first_line
 from ..progress import say
+from ..store import digest
 
 _CONNECT_SECONDS = 5
+_CREDENTIALS = ("tls_ca_file", "tls_client_cert", "tls_client_key")
 
 
 def extra(name: str) -> Any:
@@ -25,18 +29,27 @@ def extra(name: str) -> Any:
 
 @contextmanager
 def local_cluster(workers: int) -> Iterator[str]:
-    """Start workers that share this machine's cores, and yield their scheduler's address."""
+    """Start workers that share this machine's cores, and yield their scheduler's address.
+
+    Whoever reaches a scheduler can run code on its workers, so it takes only clients with a key that is made here.
+    """
     distributed, dask = extra("distributed"), extra("dask")
+    extra("cryptography")
     import torch
 
     threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(max(1, torch.get_num_threads() // workers)))
-    # Dask would otherwise give each worker one thread, in our own environment too.
+    security = distributed.Security.temporary()
+    settings = {
+        "distributed.nanny.pre-spawn-environ": dict.fromkeys(threads),  # or Dask gives each worker, and us, one thread
+        **{f"distributed.{part}.http.routes": [] for part in ("scheduler", "worker")},  # these ask for no key
+    }
     with (
-        dask.config.set({"distributed.nanny.pre-spawn-environ": dict.fromkeys(threads)}),
+        dask.config.set(settings),
         distributed.LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
             host="127.0.0.1",
+            security=security,
             dashboard_address="127.0.0.1:0",
             worker_dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
@@ -45,7 +58,17 @@ def local_cluster(workers: int) -> Iterator[str]:
             env=threads,
         ) as cluster,
     ):
-        yield cluster.scheduler_address
+        # In the environment, which our kernels inherit and other users cannot read.
+        variable = _key_variable(cluster.scheduler_address)
+        os.environ[variable] = json.dumps({name: getattr(security, name) for name in _CREDENTIALS})
+        try:
+            yield cluster.scheduler_address
+        finally:
+            del os.environ[variable]
+
+
+def _key_variable(address: str) -> str:
+    return f"REPETITION_LAB_KEY_{digest(address.encode()).upper()}"
 
 
 @cache
@@ -59,12 +82,14 @@ def lasting_cluster(workers: int) -> str:
 
 def connect(address: str) -> Any:
     distributed = extra("distributed")
+    # For a cluster that we did not start, Dask takes the key from its own configuration.
+    security = distributed.Security(**json.loads(os.environ.get(_key_variable(address), "{}")))
     try:
-        return distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
+        return distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False, security=security)
+    except (OSError, ValueError, TypeError) as error:  # the last is Dask's for a TLS address with no key
         raise InputError(
             f"No Dask scheduler answers at {address} ({first_line(error)}). Check the address, such as "
-            "tcp://node1:8786, and that the scheduler is running."
+            "tls://node1:8786, that the scheduler is running, and that Dask is configured with its key."
         ) from error
 
 

@@ -8,7 +8,6 @@ import pandas as pd
 import torch
 
 from ..models.architecture import read_config
-from ..models.precision import rounds_on_cpu, uses_tf32
 from ..models.source import ModelSource
 from ..models.vocabulary import Vocabulary
 from ..text.prompts import Draw
@@ -40,8 +39,7 @@ def describe(
         "chat_prompt": settings.chat and vocabulary.rendered("…"),
         "remote_code": settings.trust_remote_code,
         "window": vocabulary.window,
-        "tf32": uses_tf32(device),
-        "rounded_products": rounds_on_cpu(device),
+        "bans": vocabulary.bans.arguments,
         # Stored shards of this family that lack this mark can end in wrong tokens.
         "decoder": 2 * (read_config(source).model_type == "gpt_neo"),
     }
@@ -59,3 +57,12 @@ def describe(
         "libraries": {name: version(name) for name in _OTHER_LIBRARIES},
         "results": RESULTS_VERSION,
     }
+
+
+def with_builds_of(earlier: dict[str, Any], run: dict[str, Any]) -> dict[str, Any]:
+    """Two builds of one release, such as 2.13.0 and 2.13.0+cpu, share their work, under the name that came first."""
+    libraries, theirs = dict(run["model"]["libraries"]), earlier.get("model", {}).get("libraries", {})
+    for name, release in theirs.items():
+        if libraries.get(name, "").partition("+")[0] == release.partition("+")[0]:
+            libraries[name] = release
+    return run | {"model": run["model"] | {"libraries": libraries}}

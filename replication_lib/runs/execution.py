@@ -1,6 +1,5 @@
 """Execute the notebooks into a run folder, and publish each page as it finishes."""
 
-import json
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -8,12 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import nbformat
-from nbformat import NotebookNode
 
 from ..errors import InputError
 from ..progress import say
-from ..report.pages import render_report
-from ..store import digest, write_whole
+from ..store import write_whole
 from .cluster import connect, local_cluster
 from .folder import RunFolder
 from .kernel import Kernel
@@ -25,15 +22,13 @@ from .notebook_files import (
     is_shipped,
     notebook_paths,
     origin_of_file,
-    seals,
     selected_notebooks,
 )
 from .origins import changes
 from .parameters import SESSION
+from .publishing import METADATA, publish, results, standing_notebook
 from .settings import Settings
-from .stored import SCORECARD, StoredRun
-
-_METADATA = "repetition_lab"
+from .stored import SCORECARD
 
 
 def run_notebooks(
@@ -70,19 +65,18 @@ def run_notebooks(
             say(f"Starting {settings.workers} workers. Each loads the model when it gets its first shard.")
             scheduler = stack.enter_context(local_cluster(settings.workers))
         # Every setting is given, so that none comes from a parameter cell or from the folder's last run.
-        parameters = {**settings.model_dump(), "out": str(folder.path), "workers": None, "scheduler": scheduler}
+        parameters = {**settings.model_dump(), "workers": None, "scheduler": scheduler}
         kernel = stack.enter_context(closing(Kernel()))
         for number, name in enumerate(wanted, start=1):
             current = is_current(name)
             say(f"[{number}/{len(wanted)}] {name}" + (" is up to date" if current else ""))
             if not current:
                 started = time.monotonic()
-                executed = kernel.execute(paths[name], parameters | given[name] | {SESSION: paths[name].name})
-                _store(folder, run, paths[name], executed, given[name])
-                _publish(folder, run, list(paths))
+                execute(kernel, folder, run, paths[name], parameters, given[name])
+                publish(folder, run, paths)
                 say(f"  Done in {time.monotonic() - started:.0f} s: {index.with_name(f'{name}.html')}")
         if current:  # a kill can fall between a notebook and its page
-            _publish(folder, run, list(paths))
+            publish(folder, run, paths)
     return index
 
 
@@ -90,10 +84,10 @@ def _begin(settings: Settings, folder: RunFolder, paths: list[Path], kept: Path 
     """Check the inputs, and only then make the folder this run's. Return the run's description."""
     say(f"Checking {settings.model} and the corpus {settings.corpus}")
     from .checks import refuse_misfits  # torch takes seconds to import, so cheaper checks come first
-    from .kept import published_shards
+    from .kept import kept_run, published_shards
     from .run import Run
 
-    run = Run(settings, folder.path)
+    run = Run(settings, folder.path, kept_run(kept) if kept else None)
     refuse_misfits(run, {name for path in paths for name in cell_parameters(path)})
     published = published_shards(run, kept) if kept else {}
     if len(run.prompts) < settings.prompts:
@@ -106,13 +100,17 @@ def _begin(settings: Settings, folder: RunFolder, paths: list[Path], kept: Path 
     return run.description
 
 
-def _store(folder: RunFolder, run: dict[str, Any], path: Path, executed: NotebookNode, own: Mapping[str, str]) -> None:
+def execute(
+    kernel: Kernel, folder: RunFolder, run: dict[str, Any], path: Path, settings: dict[str, Any], own: Mapping[str, Any]
+) -> None:
+    """Execute a notebook into the folder, and store it there with the digests of its tables."""
+    executed = kernel.execute(path, {**settings, **own, "out": str(folder.path), SESSION: path.name})
     if changes(folder.stored_run(), run):  # the notebook read its inputs afresh
         raise InputError("The model or the corpus changed while the run was under way. Run again.")
     if own:  # the page does not show the parameter cells
         lines = (line for name, value in own.items() for line in f"{name} = {value}".splitlines())
         executed.cells.append(nbformat.v4.new_markdown_cell("\n    ".join(["Run with:\n", *lines])))
-    executed.metadata[_METADATA] = {"code": code_stamp(path, own), "tables": _results(folder, run, path.stem)}
+    executed.metadata[METADATA] = {"code": code_stamp(path, own), "tables": results(folder, run, path.stem)}
     origin = origin_of_file(path)
     if path.stem == SCORECARD:
         origin = origin._replace(settings=None)
@@ -121,39 +119,5 @@ def _store(folder: RunFolder, run: dict[str, Any], path: Path, executed: Noteboo
 
 def _stands(folder: RunFolder, run: dict[str, Any], name: str, stamp: str) -> bool:
     """A section is not executed again if the same code has run it, with the same settings, and its tables stand."""
-    stored = folder.read_output(run, f"notebooks/{name}.ipynb")
-    made = json.loads(stored)["metadata"].get(_METADATA) if stored else None
-    # A notebook that is open in Jupyter can have stored other tables under the same names since.
-    return made == {"code": stamp, "tables": _results(folder, run, name)}
-
-
-def _results(folder: RunFolder, run: dict[str, Any], section: str) -> dict[str, str]:
-    """Identify the tables and lenses that a section rests on: its own, or for the scorecard all that it judges."""
-    outputs = folder.outputs()
-    if section == SCORECARD:
-        edited = StoredRun("", folder, run).edited
-        tables = [name for name in outputs if name.startswith("tables/") and Path(name).stem not in edited]
-        names = [name for name in tables if outputs[name].notebook != SCORECARD]
-    else:
-        names = [name for name, origin in outputs.items() if origin.shipped and origin.notebook == section]
-    return {name: digest(folder.read_output(run, name) or b"") for name in names if not name.startswith("notebooks/")}
-
-
-def _publish(folder: RunFolder, run: dict[str, Any], names: list[str]) -> None:
-    """Render every section that the folder holds, whichever command ran it."""
-    origins = {Path(name).stem: origin for name, origin in folder.outputs().items() if name.startswith("notebooks/")}
-    notebooks = {}
-    for name in in_order([*names, *origins]):
-        stored = folder.read_output(run, f"notebooks/{name}.ipynb")
-        notebooks[name] = nbformat.reads(stored.decode(), as_version=4) if stored else None
-    scorecard = notebooks.get(SCORECARD)
-    if scorecard and scorecard.metadata.get(_METADATA, {}).get("tables") != _results(folder, run, SCORECARD):
-        notebooks[SCORECARD] = None  # until it has judged the new tables
-    edited = [name for name in seals() if name in origins and not origins[name].shipped]
-    precision = StoredRun("", folder, run).table("precision")
-    warnings = [] if precision is None else [warning for warning in precision.warning if warning]
-    pages = render_report(run | {"warnings": warnings}, notebooks, edited)
-    for name, page in pages.items():
-        folder.write(run, f"report/{name}", page.encode())
-    gone = [name for name in folder.outputs() if name.startswith("report/") and Path(name).name not in pages]
-    folder.claim(run, dropping=gone)
+    notebook = standing_notebook(folder, run, name)
+    return notebook is not None and notebook.metadata.get(METADATA, {}).get("code") == stamp

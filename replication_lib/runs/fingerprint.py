@@ -9,6 +9,7 @@ import re
 import site
 import sys
 import sysconfig
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
 from itertools import pairwise, takewhile
@@ -41,8 +42,9 @@ _PLAIN = (
 _LIBRARY = Path(__file__).parents[1]
 # Their versions would keep published shards from other machines. Our own results have a version of their own.
 _UNVERSIONED = {_LIBRARY.name, "numpy", "pandas", "scipy", *sys.stdlib_module_names}
+_REACHING_ANYTHING = {"eval", "exec", "globals"}
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
-_INSTALLED = [_LIBRARY, *map(Path, [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()])]
+INSTALLED = [_LIBRARY, *map(Path, [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()])]
 
 
 class Parts(NamedTuple):
@@ -95,7 +97,8 @@ def _pieces(item: Any) -> list[Any]:
         case torch.Tensor():
             return [item.dtype, tuple(item.shape), _digest(item.detach().cpu().reshape(-1).view(torch.uint8).numpy())]
         case Model():
-            return [item.revision, item.dtype, item.vocabulary.chat and item.vocabulary.rendered("…")]
+            loaded = [item.revision, item.dtype, item.vocabulary.chat and item.vocabulary.rendered("…")]
+            return [_unknowable()] if item.altered else loaded
         case CodeType():
             return _as_written(item) or _as_compiled(item)
         case re.Pattern():
@@ -171,6 +174,8 @@ def _of_function(function: FunctionType, parts: Parts) -> list[Any]:
         return [_release(module), function.__qualname__, *filter(inspect.isfunction, enclosed.values())]
     steps = [step for step in _steps(code) if step.opname != "EXTENDED_ARG"]
     names = {step.argval for step in steps if step.opname in _LOADS}
+    if names & _REACHING_ANYTHING - function.__globals__.keys():
+        return [_unknowable()]
     used = {name: function.__globals__[name] for name in sorted(names & function.__globals__.keys())} | enclosed
     for name, value in used.items():
         if id(value) in parts.paths:
@@ -183,6 +188,11 @@ def _of_function(function: FunctionType, parts: Parts) -> list[Any]:
     ]
     defaults = function.__defaults__, function.__kwdefaults__
     return [code, defaults, vars(function), used, quoted_globals(function), imported]
+
+
+def _unknowable() -> str:
+    """Where nothing can tell what a result depends on, it gets a new key each time."""
+    return uuid.uuid4().hex
 
 
 def _attributes_read(steps: list[dis.Instruction], name: str) -> list[tuple[str, ...]]:
@@ -225,12 +235,13 @@ def _is_installed(name: str) -> bool:
     file = getattr(sys.modules.get(package), "__file__", None)
     if package == "__main__" or not file:
         return package in sys.stdlib_module_names
-    return any(map(Path(file).is_relative_to, _INSTALLED)) or "site-packages" in Path(file).parts
+    return any(map(Path(file).is_relative_to, INSTALLED)) or "site-packages" in Path(file).parts
 
 
 def _release(name: str) -> str:
     package = name.partition(".")[0]
-    return package if package in _UNVERSIONED else f"{name} {getattr(sys.modules.get(package), '__version__', '')}"
+    release = str(getattr(sys.modules.get(package), "__version__", "")).partition("+")[0]  # whatever its build
+    return package if package in _UNVERSIONED else f"{name} {release}"
 
 
 def _digest(array: np.ndarray) -> str:

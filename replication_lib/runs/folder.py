@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import shutil
+import threading
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from ..errors import InputError
 from ..progress import say
-from ..store import digest, explaining_disk_errors, staged, write_whole
+from ..store import EARLIER, digest, explaining_disk_errors, set_aside, staged, write_whole
 from .origins import UNRECORDED, Origin, changes, unrecorded_origin
 
 FORMAT_VERSION = 1
@@ -24,15 +25,13 @@ _OPENING = f'{{\n  "application": "{_APPLICATION}"'.encode()
 _OUTPUT_FOLDERS = ("tables", "lenses", "notebooks", "report")
 _SCRATCH = f".{'[0-9a-f]' * 32}.partial"
 _LEAST_FREE_BYTES = 20 * 2**20
-# Names the folder whose lock this process, or the one that started its kernel, already holds.
-_HELD = "REPETITION_LAB_HELD_FOLDER"
+_ONE_WRITER = threading.RLock()
 
 
 class RunFolder:
     """Its outputs belong to the one run that the manifest describes.
 
-    A run with other settings clears away those that its changes outdate: tables go to earlier/, and a file that
-    the user has changed goes to edited/.
+    Nothing in it is lost. What is replaced or outdated goes to earlier/ or, if the user has changed it, to edited/.
     """
 
     def __init__(self, path: str | Path) -> None:
@@ -41,7 +40,9 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other runs out. The system frees the lock when its holder dies, however it dies."""
-        if os.environ.get(_HELD) == str(self.path):
+        # This variable tells a kernel that the command which started it holds the lock.
+        held = f"REPETITION_LAB_HOLDS_{digest(os.fsencode(self.path)).upper()}"
+        if held in os.environ:
             yield
             return
         lock = FileLock(self.path / ".lock", blocking=False)
@@ -56,21 +57,24 @@ class RunFolder:
                 raise InputError(
                     f"Another run is using {self.path}. Wait for it to finish, or choose another folder with --out."
                 ) from None
-        os.environ[_HELD] = str(self.path)
+        os.environ[held] = "1"
         try:
             for path in self.path.rglob(_SCRATCH):  # left by a killed run
                 path.unlink()
             yield
         finally:
-            os.environ.pop(_HELD, None)
+            os.environ.pop(held, None)
             lock.release()
 
     def holds_a_run(self) -> bool:
         return (self.path / _MANIFEST).is_file()
 
+    def last_run(self) -> dict[str, Any]:
+        """Return the description of the run that is here, if one is."""
+        return self._manifest().get("run", {}) if self.holds_a_run() else {}
+
     def stored_settings(self) -> dict[str, Any]:
-        """Return the settings of the run that is here, if one is."""
-        return self._manifest().get("run", {}).get("settings", {}) if self.holds_a_run() else {}
+        return self.last_run().get("settings", {})
 
     def stored_run(self) -> dict[str, Any]:
         """Return the description of the run whose outputs are here."""
@@ -100,13 +104,13 @@ class RunFolder:
         if results:
             say(
                 f"This run differs from the folder's last in {', '.join(sorted(changes(manifest['run'], run)))}, so it "
-                f"will clear away the results of {', '.join(sorted(results))}. Their tables move to earlier/, and "
+                f"will clear away the results of {', '.join(sorted(results))}. They move to earlier/, and "
                 "their shards stay. To keep both runs whole, use another folder."
             )
 
     def claim(self, run: dict[str, Any], dropping: Collection[str] = ()) -> None:
         """Make the folder this run's, and clear away what that outdates."""
-        with self.locked(), explaining_disk_errors(self.path):
+        with _ONE_WRITER, self.locked(), explaining_disk_errors(self.path):
             old = self._manifest()
             if old.get("run") == run and not dropping:
                 return
@@ -115,45 +119,53 @@ class RunFolder:
             leaving = self._files() if old.get("damaged") else {*dropping, *_outdated(old, run)}
             origins = {name: origin for name, origin in _origins(old).items() if name not in leaving}
             with staged(self.path / _MANIFEST, _manifest_bytes(run, listed, origins)):
+                if "report/index.html" in leaving:
+                    self.keep_report()
                 for name in leaving:
-                    self._clear(name, listed.get(name), keep=name.startswith("tables/"))
+                    self._clear(name, listed.get(name))
             if old.get("damaged"):
                 say(f"The {_MANIFEST} of {self.path} was damaged, and has been written afresh. The shards are kept.")
 
-    def write(self, run: dict[str, Any], name: str, content: bytes, origin: Origin = UNRECORDED) -> None:
-        with self.locked():
+    def write(self, run: dict[str, Any], name: str, content: bytes, origin: Origin = UNRECORDED) -> bool:
+        """Store an output, and say whether it took the place of a different one."""
+        with _ONE_WRITER, self.locked():
             self.claim(run)
             manifest = self._manifest()
             listed, origins = manifest["outputs"], _origins(manifest)
             before = origins.get(name, origin)
             same = listed.get(name) == digest(content) and self.read_output(run, name) is not None
             if same and (before == origin or not origin.shipped):
-                return  # notebooks store the same tables again, and every section publishes all pages
-            anothers = not same and name.startswith("tables/") and before.maker != origin.maker
+                return False  # notebooks store the same tables again, and every section publishes all pages
             with staged(self.path / name, content):  # first, so that a full disk costs nothing old
                 recorded = _manifest_bytes(run, listed | {name: digest(content)}, origins | {name: origin})
                 write_whole(self.path / _MANIFEST, recorded)
-                self._clear(name, listed.get(name), keep=anothers)
-            if anothers and before.maker != UNRECORDED.maker:
+                if not same:
+                    self._clear(name, listed.get(name))
+            if not same and before.maker not in (origin.maker, UNRECORDED.maker):
                 say(f"{name} came from other code, so that version was moved to earlier/.")
+            return name in listed and not same
+
+    def keep_report(self) -> None:
+        """Copy the pages together, since they link to each other and share the script that draws their plots."""
+        pages = [page for page in sorted(self.path.glob("report/*")) if page.is_file()]
+        name = digest(b"".join(page.read_bytes() for page in pages))[:8]
+        for page in pages:
+            write_whole(self.path / EARLIER / f"report-{name}" / page.name, page.read_bytes())
 
     def _files(self) -> set[str]:
         return {f"{folder}/{path.name}" for folder in _OUTPUT_FOLDERS for path in (self.path / folder).glob("*")}
 
-    def _clear(self, name: str, digest_as_written: str | None, keep: bool) -> None:
+    def _clear(self, name: str, digest_as_written: str | None) -> None:
         path = self.path / name
         if not path.is_file() or path.parent not in [self.path / folder for folder in _OUTPUT_FOLDERS]:
             return
-        found = digest(path.read_bytes())
-        edited = found != digest_as_written  # by the user, so it cannot be computed again
-        if not (edited or keep):
-            path.unlink()
-            return
-        aside = self.path / ("edited" if edited else "earlier") / f"{path.stem}-{found[:8]}{path.suffix}"
-        aside.parent.mkdir(exist_ok=True)
-        path.replace(aside)
-        if edited:
+        if digest(path.read_bytes()) != digest_as_written:
+            aside = set_aside(path, self.path / "edited")
             say(f"{name} is not as a run left it, so it was moved to edited/{aside.name}.")
+        elif name.startswith("report/"):  # a page is only a view of its executed notebook, which is kept
+            path.unlink()
+        else:
+            set_aside(path, self.path / EARLIER)
 
     def _manifest(self) -> dict[str, Any]:
         taken = [name for name in (_MANIFEST, "shards", *_OUTPUT_FOLDERS) if (self.path / name).exists()]

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from ..errors import InputError
 from ..heads.means import MEAN_DOCUMENTS, Means, mean_activations
@@ -15,7 +16,7 @@ from ..models.vocabulary import load_vocabulary
 from ..report.wording import source
 from ..text.corpus import other_columns, read_documents
 from ..text.prompts import draw_prompts
-from .description import describe
+from .description import describe, with_builds_of
 from .folder import RunFolder
 from .settings import Settings
 
@@ -23,10 +24,14 @@ FILLER_DOCUMENTS = 256  # drawn besides the prompts, for the control's unrelated
 
 
 class Inputs:
-    def __init__(self, settings: Settings, out: str | Path) -> None:
-        """Check the corpus, the model's name and the prompts' lengths. Load no weights, and write nothing."""
+    def __init__(self, settings: Settings, out: str | Path, published: dict[str, Any] | None = None) -> None:
+        """Check the corpus, the model's name and the prompts' lengths. Load no weights, and write nothing.
+
+        It goes on from the folder's run or else from a `published` one, whose description this is.
+        """
         self.settings, self.folder = settings, RunFolder(out)
-        self.source = find_model(settings.model, settings.revision, settings.trust_remote_code)
+        earlier = self.folder.last_run() or published or {}
+        self.source = find_model(settings.model, _revision(settings, earlier), settings.trust_remote_code)
         # A larger draw begins with the smaller one, so the notebooks' needs do not change each other's results.
         needed = max(settings.prompts + max(settings.lens_prompts, settings.script_prompts), settings.human_documents)
         self.draw = draw_prompts(self.documents(), FILLER_DOCUMENTS + needed, settings.prompt_characters, settings.seed)
@@ -37,7 +42,8 @@ class Inputs:
         )
         self.vocabulary.prompt_ids(self.prompts, settings.max_new_tokens)
         self.device = choose_device(settings.device)
-        self.description = describe(settings, self.source, self.vocabulary, self.device, self.draw, self.other_columns)
+        described = describe(settings, self.source, self.vocabulary, self.device, self.draw, self.other_columns)
+        self.description = with_builds_of(earlier, described)
 
     @cached_property
     def model(self) -> Model:
@@ -45,7 +51,8 @@ class Inputs:
 
     @property
     def hooked(self) -> bool:
-        return "model" in vars(self) and self.model.hooked
+        """Say whether the model has a hook on it, or weights that were edited."""
+        return "model" in vars(self) and self.model.altered
 
     @property
     def caption(self) -> str:
@@ -78,10 +85,18 @@ class Inputs:
     def means(self) -> Means:
         """The untouched model's mean activations on human text, for `ablate`."""
         if self.hooked and not self.model.ablated:
-            raise InputError("A run's means are the untouched model's. Read run.means before adding a hook.")
+            raise InputError("A run's means are the untouched model's. Read run.means before you change it.")
         return mean_activations(self.model, self.texts[:MEAN_DOCUMENTS])
 
     def human_continuation(self, prompt: str, tokens: int) -> list[int]:
         """Return what a prompt's document really goes on to say."""
         rest = self.draw.documents[prompt][len(prompt) :]
         return self.vocabulary.opening(rest, tokens + len(self.vocabulary.start_ids))[len(self.vocabulary.start_ids) :]
+
+
+def _revision(settings: Settings, earlier: dict[str, Any]) -> str | None:
+    """A branch moves with every commit, even to a README. A run stays on the commit that it began with."""
+    same = earlier and all(earlier["settings"].get(name) == getattr(settings, name) for name in ("model", "revision"))
+    return (
+        earlier["model"]["revision"] if same and not Path(settings.model).expanduser().is_dir() else settings.revision
+    )

@@ -1,7 +1,9 @@
 """A run's finished work without its corpus's text, so that it can be published and another run can start from it."""
 
+import io
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -19,7 +21,7 @@ _GENERATIONS, _DESCRIPTION = "generations.csv", "run.json"
 # A shard is kept only if its other columns are numbers. A `unit` is the ids that the model wrote.
 _NAMES = {"unit", "condition", "head", "heads", "step", "change", "readout"}
 _LARGEST_SHARD = 2**19
-_ROUNDING = ("libraries", "device", "tf32", "rounded_products")
+_ROUNDING = ("libraries", "device")
 
 
 def keep(run: Run, folder: Path) -> None:
@@ -46,20 +48,28 @@ def keep(run: Run, folder: Path) -> None:
                 write_whole(folder / path.relative_to(run.folder.path), to_bytes(shard))
 
 
+def kept_run(folder: Path) -> dict[str, Any]:
+    """Return the description of the run that `keep` stored here."""
+    with _readable(folder):
+        run = json.loads((folder / _DESCRIPTION).read_bytes())
+        _determinants(run)
+        return run
+
+
 def published_shards(run: Run, folder: Path) -> dict[Path, bytes]:
     """Turn what `keep` stored into a run's files. A shard's name holds its key, so only fitting ones are used."""
-    try:
-        theirs = _determinants(json.loads((folder / _DESCRIPTION).read_bytes()))
-        table = pd.read_csv(folder / _GENERATIONS, dtype={"generated_ids": str}, keep_default_na=False)
-        written = {
-            row.document: ([*map(int, row.generated_ids.split())], bool(row.ended)) for row in table.itertuples()
-        }
+    kept = kept_run(folder)
+    with _readable(folder):
+        theirs, written = _determinants(kept), _generations(folder, kept["settings"]["max_new_tokens"])
         paths = folder.glob("shards/*/*.parquet")
         stored = {run.folder.path / path.relative_to(folder): from_bytes(path.read_bytes()) for path in paths}
-    except (OSError, ValueError, KeyError, AttributeError) as error:
-        raise InputError(f"{folder} holds no kept run ({first_line(error)}). Check --start-from.") from error
     if differing := [name for name, value in _determinants(run.description).items() if theirs[name] != value]:
         raise InputError(f"{folder} comes from a run with another {' and '.join(differing)}. Leave out --start-from.")
+    if stored and kept["model"] != run.description["model"]:
+        say(
+            f"Only the generations in {folder} can be used, and all else will be computed again. "
+            f"Its other work fits only {_engine(kept)}, and this run has {_engine(run.description)}."
+        )
     characters, taken = run.settings.prompt_characters, 0
     prompts = {number: text[:characters] for number, text in enumerate(run.documents()) if number in written}
     known = {prompt: written[number] for number, prompt in prompts.items()}
@@ -72,6 +82,28 @@ def published_shards(run: Run, folder: Path) -> dict[Path, bytes]:
             shards[run.folder.path / "shards" / "generate" / f"{name}.parquet"], taken = found, taken + len(part)
     say(f"{folder} has the generations of {taken:,} of the {len(run.prompts):,} prompts, counting whole shards")
     return {path: to_bytes(shard) for path, shard in shards.items() if shard is not None}
+
+
+@contextmanager
+def _readable(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError, AttributeError, TypeError) as error:
+        raise InputError(f"{folder} holds no kept run ({first_line(error)}). Check --start-from.") from error
+
+
+def _generations(folder: Path, limit: int) -> dict[int, tuple[list[int], bool]]:
+    content = (folder / _GENERATIONS).read_bytes()
+    table = pd.read_csv(io.BytesIO(content), dtype={"generated_ids": str, "ended": bool}, keep_default_na=False)
+    written = {row.document: ([*map(int, row.generated_ids.split())], bool(row.ended)) for row in table.itertuples()}
+    if not content.endswith(b"\n") or any(not ended and len(ids) != limit for ids, ended in written.values()):
+        raise ValueError(f"{_GENERATIONS} is cut off")
+    return written
+
+
+def _engine(run: dict[str, Any]) -> str:
+    libraries = ", ".join(f"{name} {release}" for name, release in sorted(run["model"]["libraries"].items()))
+    return f"{libraries} on {run['model']['device']}"
 
 
 def _prompts(run: Run) -> pd.DataFrame:

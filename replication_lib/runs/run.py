@@ -99,7 +99,7 @@ class Run(Stages):
                 (lens,) = self._timed("lens", map(train, [texts]))
                 write_whole(path, lens.to_bytes())
             shutil.rmtree(checkpoints, ignore_errors=True)
-            self.folder.write(self.description, f"lenses/{positions}.safetensors", lens.to_bytes(), _OF_LENS)
+            self._write(f"lenses/{positions}.safetensors", lens.to_bytes(), _OF_LENS)
         return lens
 
     @property
@@ -160,7 +160,7 @@ class Run(Stages):
             self._own_tables.add(fingerprint(table))
         else:
             origin = Origin(self.origin().notebook)
-        self.folder.write(self.description, f"tables/{name}.parquet", to_bytes(table), origin)
+        self._write(f"tables/{name}.parquet", to_bytes(table), origin)
         return table
 
 

@@ -44,7 +44,7 @@ class SharedSettings(BaseModel):
     shard_size: Whole = Field(128, ge=1, description="how many prompts to finish between saves")
     # These change no result, so they are left out of what describes a run.
     workers: Whole | None = Field(None, ge=1, exclude=True, description="start this many Dask workers on this machine")
-    scheduler: str | None = Field(None, exclude=True, description="join a Dask cluster, such as tcp://node1:8786")
+    scheduler: str | None = Field(None, exclude=True, description="join a Dask cluster, such as tls://node1:8786")
 
 
 class Settings(SharedSettings):

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ..heads.names import PAPER_HEADS
 from ..runs.stored import StoredRun
-from ..stats import bounded_mean
+from ..stats import bounded_mean, exact_share
 from .claims import CONDITIONS, SOURCES
 from .heads import LEADERS, head_evidence
 from .quantities import Measured, over_units, paired_steps
@@ -46,7 +46,7 @@ def _observations(name: str, table: pd.DataFrame) -> int:
 
 def _shares(condition: str, shares: pd.DataFrame) -> Iterator[Measured]:
     for row in shares.itertuples():
-        yield Measured(f"{condition} {row.measure}", row.n, row.share, row.low, row.high)
+        yield Measured(f"{condition} {row.measure}", row.n, *exact_share(round(row.share * row.n), row.n))
 
 
 def _period(pairs: pd.DataFrame, _: str, run: StoredRun) -> Iterator[Measured]:

@@ -73,8 +73,8 @@ def _shared_leaders(natural: pd.DataFrame, icl: pd.DataFrame, seed: int) -> Meas
     best = stats.rankdata(-_resampled(icl, seed)[1:], "ordinal", axis=1) <= 2
     near_best = stats.rankdata(-_resampled(natural, seed)[1:], "max", axis=1) <= 4
     share = (near_best | ~best).all(1).mean()
-    bound = share if len(natural.index.unique("unit")) >= LEAST_UNITS else np.nan
-    return Measured(LEADERS, len(natural), share, bound, bound)
+    enough = len(natural.index.unique("unit")) >= LEAST_UNITS
+    return Measured(LEADERS, len(natural), share if enough else np.nan, np.nan, np.nan)
 
 
 def _resampled(by_pair: pd.DataFrame, seed: int) -> np.ndarray:

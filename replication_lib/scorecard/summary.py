@@ -74,8 +74,7 @@ def _result(row: Any, part: Part) -> str:
         return NOT_TESTED
     ends = pd.Series([row.low, row.high])
     ends = ends.clip(0, 1) if part.share else ends
-    # A share of resamples, the one kind of part with a wider region, is judged as a point.
-    interval = "no interval" if ends.hasnans or part.unless else " to ".join(map(_number, ends))
+    interval = "no interval" if ends.hasnans else " to ".join(map(_number, ends))
     return f"{row.verdict}: {_number(row.value)} ({interval}), n = {row.n}" + (f"; {row.detail}" if row.detail else "")
 
 

@@ -48,11 +48,12 @@ def _against_original(results: pd.DataFrame, peaks: pd.DataFrame, probe: str) ->
         detail = f"no onset by step {last.step[name].max():,} in {missing}" if missing else ""
         logs = over_seeds(f"{name} ratio", np.log(last.value[name] / last.value[ORIGINAL]), detail)
         yield logs._replace(value=np.exp(logs.value), low=np.exp(logs.low), high=np.exp(logs.high))
-        delay = over_seeds(f"{name} delay", onsets[name].fillna(last.step[name]) - onsets[ORIGINAL], detail)
-        if missing:  # it lies somewhere beyond the last step
-            delay = delay._replace(high=np.inf)
-        yield delay
-        yield delay._replace(quantity=f"{name} coarse delay", low=delay.low - resolution, high=delay.high + resolution)
+        delays = onsets[name].fillna(last.step[name]) - onsets[ORIGINAL]
+        delay = over_seeds(f"{name} delay", delays, detail)
+        tied = len(delays) > 1 and delays.nunique(dropna=False) == 1
+        low, high = [delay.value] * 2 if tied else [delay.low, delay.high]
+        # An onset is known only to one evaluation, and a missing one lies somewhere beyond the last step.
+        yield delay._replace(low=low - resolution, high=np.inf if missing else high + resolution)
         yield over_seeds(f"{name} induction", peaks.induction[name], detail)
 
 

@@ -104,4 +104,6 @@ def _judged(part: Part, model: str, view: str, known: dict[tuple[str, str, str],
     if part.minus:
         estimate = difference(estimate, Estimate(*(part.minus[0] * number for number in other[0])))
     sizes = " and ".join(f"{row.n:,}" for row in rows)
-    return *described, part.verdict(estimate.low, estimate.high), *estimate, sizes, rows[0].detail, rows[0].run
+    # A share of resamples, the one kind of part with a wider region, has no interval, and is judged as a point.
+    ends = [estimate.value] * 2 if part.unless else [estimate.low, estimate.high]
+    return *described, part.verdict(*ends), *estimate, sizes, rows[0].detail, rows[0].run

@@ -1,4 +1,4 @@
-"""Write a scan's tables and page. Nothing is replaced until everything has been read."""
+"""Write a scan's tables and page. Nothing is written until everything has been read."""
 
 import csv
 import json
@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import InputError
-from .folder import keep_unsigned_files, refuse_others_files, signed
+from ...store import write_result
+from .folder import signed
 from .page import scan_page
 from .scan import Scan
 from .sources import OUTPUTS, PAGE, RATES, SUMMARY, TEXTS, sources, title_of
@@ -24,7 +25,6 @@ _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 def write_scan(scan: Scan, paths: Sequence[Path], out: Path, encoding: str, file_format: str | None) -> Tally:
     logs, title = sources(paths, encoding, file_format), title_of(paths)
     try:
-        refuse_others_files(out, paths)
         out.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".partial", dir=out) as name:
             scratch = Path(name)
@@ -36,11 +36,9 @@ def write_scan(scan: Scan, paths: Sequence[Path], out: Path, encoding: str, file
                     write(row)
             (scratch / PAGE).write_text(scan_page(scan, tally, title), encoding="utf-8", errors="backslashreplace")
             summary = {"options": {"path": title, "encoding": encoding} | asdict(scan)} | _totals(tally)
-            (scratch / SUMMARY).write_text(json.dumps(signed(summary, scratch, paths), indent=2) + "\n")
-            refuse_others_files(out, paths)  # a long scan leaves time for an edit
-            keep_unsigned_files(out)
+            (scratch / SUMMARY).write_text(json.dumps(signed(summary, paths), indent=2) + "\n")
             for name in OUTPUTS:
-                (scratch / name).replace(out / name)
+                write_result(out / name, (scratch / name).read_bytes())
     except OSError as error:
         raise InputError(f"Cannot write to {out} ({error.strerror}). Choose another folder with --out.") from error
     return tally

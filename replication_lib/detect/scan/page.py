@@ -79,7 +79,7 @@ def _what_counts(scan: Scan, whole: pd.Series) -> Block:
         f"over at least {scan.min_bytes} bytes.",
         "" if scan.exact_only else "Two long copies are enough if the length limit cut them off.",
         f"In more texts like these, the share with a loop would likely lie between {percent(whole.low)} and",
-        f"{percent(whole.high)} (a 95% Wilson interval). That takes the texts as independent, which turns of one",
+        f"{percent(whole.high)} (an exact 95% interval). That takes the texts as independent, which turns of one",
         "conversation are not.",
     )
 

@@ -33,6 +33,7 @@ from ..logs.log_fields import are_records
 
 STANDARD_INPUT = Path("-")
 SUMMARY, TEXTS, RATES, PAGE = OUTPUTS = ("scan.json", "scan-texts.csv", "scan-rates.csv", "scan.html")
+_OUTPUT = re.compile(r"scan(-texts|-rates)?(-[0-9a-f]{8})?\.(json|csv|html)")  # also once it has been set aside
 FORMATS = tuple(suffix[1:] for suffix in (*SUFFIXES, ".md"))
 _RUN_TABLE = Path("tables", "loops.parquet")
 _COMPRESSIONS = {b"\x1f\x8b": ".gz", b"\x28\xb5\x2f\xfd": ".zst"}
@@ -101,7 +102,7 @@ def _folder(folder: Path, encoding: str) -> Iterator[tuple[Path, Source]]:
     if (folder / "manifest.json").is_file() and (folder / _RUN_TABLE).is_file():  # its shards hold the same texts
         yield folder / _RUN_TABLE, _file(folder / _RUN_TABLE, None, encoding)
         return
-    names = [name for name in files_in(folder) if name.name not in OUTPUTS]
+    names = [name for name in files_in(folder) if not _OUTPUT.fullmatch(name.name)]
     documents = [name for name in names if kind_of(name) in DOCUMENTS]
     logs = [name for name in names if kind_of(name) in SUFFIXES and kind_of(name) not in DOCUMENTS]
     if logs and all(name.name.lower().startswith(("readme", "license")) for name in documents):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pandas as pd
 from sympy.utilities.iterables import least_rotation
 
-from ...stats import wilson
+from ...stats import exact_share
 from .conversations import Response
 from .sources import Source
 from .verdicts import ACROSS_TURNS, Shown, Verdict
@@ -87,7 +87,7 @@ class Tally:
         """Return the whole scan's row, and then each column's groups, the largest first."""
         rows = [(*group, *(counts[name] for name in _COUNTS)) for group, counts in self.groups.items()]
         table = pd.DataFrame(rows, columns=["column", "value", *_COUNTS])
-        table[["rate", "low", "high"]] = [wilson(row.looping, row.texts) for row in table.itertuples()]
+        table[["rate", "low", "high"]] = [exact_share(row.looping, row.texts) for row in table.itertuples()]
         table["share_lost"] = table.lost_characters / table.characters
         return table.sort_values(["column", "texts"], ascending=[True, False], ignore_index=True)
 

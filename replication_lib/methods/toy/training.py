@@ -74,9 +74,14 @@ class Training:
         ]
 
     def finish(self, checkpoint: Path) -> pd.DataFrame:
-        """Train on from the checkpoint, which each evaluation renews, and return every evaluation's measures."""
-        with suppress(FileNotFoundError, SafetensorError):
-            self._load(safetensors.torch.load(checkpoint.read_bytes()))
+        """Train on from the furthest checkpoint of this name, and return every evaluation's measures.
+
+        Each length of training has a file of its own, which each evaluation renews, so none replaces another's model.
+        """
+        for path in checkpoint.parent.glob(f"{checkpoint.stem}*{checkpoint.suffix}"):
+            with suppress(SafetensorError):
+                self._load(safetensors.torch.load(path.read_bytes()))
+        checkpoint = checkpoint.with_stem(f"{checkpoint.stem}-{self.recipe.steps}")
         with progress("Training a toy model", self.recipe.steps) as advance, _repeatable(self._device):
             advance(self.step)
             if not self._records:
@@ -121,7 +126,7 @@ class Training:
             return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
 
         records = [tuple(record) for record in json.loads(tensors["curve"].numpy().tobytes())]
-        if records[-1][0] <= self.recipe.steps:  # a model that has gone further cannot be wound back
+        if self.step <= records[-1][0] <= self.recipe.steps:  # a model that has gone further cannot be wound back
             self.model.load_state_dict(part("model."))
             self._optimiser.load(part("optimiser."))
             self._records = [record for record in records if self._evaluates_at(record[0])]

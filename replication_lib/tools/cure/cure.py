@@ -59,8 +59,8 @@ def cure(
         settings.append(Setting(MODEL_DEFAULTS))
     if Setting(MODEL_DEFAULTS) in settings:
         chooser(MODEL_DEFAULTS, 0, model)  # refused now, if at all
-    if checkpoints is not None and model.hooked:
-        raise InputError("The model has a hook on it, which no checkpoint can tell. Leave out checkpoints.")
+    if checkpoints is not None and model.altered:
+        raise InputError("The model is hooked or edited, which no checkpoint can tell. Leave out checkpoints.")
 
     vocabulary = model.vocabulary
     # With a stand-in for each empty row, so that an error gives a request's own number.
@@ -155,7 +155,7 @@ def _answered(
             passed=[row.case in tasks and tasks[row.case].passes(row.text) for row in table.itertuples()]
         )
 
-    with narrow_passes(model.bridge):
+    with model.in_use(), narrow_passes(model.bridge):
         plain = judged("Answering", cases, [Setting(UNTOUCHED)])
         kept = plain[plain.passed | ~plain.case.isin(tasks)].itertuples()
         again = {row.case: cases[row.case]._replace(plain=(row.generated_ids, row.ended)) for row in kept}

@@ -16,7 +16,7 @@ from ...report.display import Block, answer, details, heading, note, table
 from ...report.marked_text import TEXT_STYLE, aside
 from ...report.pages import render_page
 from ...report.wording import counted, listed, signed
-from ...store import write_whole
+from ...store import write_result
 
 _TITLE = "A cure for loops"
 _FEW_LOOPS = _FEW_TASKS = 10
@@ -74,7 +74,7 @@ class Cure:
     def save(self, path: str | Path) -> Path:
         """Write the page as one HTML file, and return where."""
         page = checked_page(path)
-        write_whole(page, render_page(_TITLE, _blocks(self)).encode())
+        write_result(page, render_page(_TITLE, _blocks(self)).encode())
         return page
 
     def _repr_html_(self) -> str:
@@ -88,8 +88,6 @@ def checked_page(path: str | Path) -> Path:
     page = Path(path).expanduser().resolve()
     if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
         raise InputError(f'"{path}" does not name an HTML file. Give a name such as cure.html.')
-    if page.exists() and f"<title>{_TITLE}".encode() not in page.read_bytes():
-        raise InputError(f"{page} is not an earlier page of this kind, so it is kept. Choose another place.")
     return page
 
 

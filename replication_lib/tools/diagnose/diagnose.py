@@ -54,7 +54,7 @@ def diagnose(
     if evidence is not None and not (isinstance(evidence, Cure) and evidence.is_about(model)):
         raise InputError("evidence must be what cure returned for this model. Load it once, and give it to both.")
     (prompt_ids,) = model.vocabulary.prompt_ids([prompt], max_new_tokens if continuation is None else 1)
-    with silence(), narrow_passes(model.bridge):
+    with model.in_use(), silence(), narrow_passes(model.bridge):
         if continuation is None:
             (row,) = decode(model, [prompt_ids], max_new_tokens)
             generated, ended, unread = row.generated, row.ended, 0
