@@ -41,6 +41,7 @@ from .loops.repeats import find_repeat as find_repeat
 from .loops.rouge import rouge_l as rouge_l
 from .loops.tokens import read_activations as read_activations
 from .loops.tokens import token_table as token_table
+from .loops.without_copies import holds_without_copies as holds_without_copies
 from .methods.synthetic.replacement import replace_tokens as replace_tokens
 from .methods.synthetic.structure import repetition_fraction as repetition_fraction
 from .methods.synthetic.structure import sequence_mask as sequence_mask

@@ -1,10 +1,11 @@
 """What a model's configuration says about it, before any weights are fetched."""
 
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 from ..errors import InputError, first_line
-from .source import ModelSource
+from .source import TOY, ModelSource
 
 # For models without positions to run out of, such as BLOOM and Mamba.
 _UNSTATED_CONTEXT = 2048
@@ -19,6 +20,8 @@ def whole_config(source: ModelSource) -> Any:
     from transformers import AutoConfig
 
     try:
+        if source.folder and TOY in (source.folder / "config.json").read_text(encoding="utf-8"):
+            import_module(".toy", __package__)  # which takes seconds, so only now
         config = AutoConfig.from_pretrained(source.location, **source.options)
     except Exception as error:  # a broken file can surface as nearly any error
         raise unreadable(source, "configuration", error) from error
@@ -34,7 +37,7 @@ def auto_class(config: Any) -> Any:
     from transformers.models.auto import modeling_auto
 
     kind = config.model_type
-    if kind in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or kind not in transformers.CONFIG_MAPPING:
+    if kind in (TOY, *modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES) or kind not in transformers.CONFIG_MAPPING:
         return transformers.AutoModelForCausalLM
     if kind in modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES:
         return transformers.AutoModelForImageTextToText

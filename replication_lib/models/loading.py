@@ -1,6 +1,7 @@
 """Load a pretrained model through TransformerLens."""
 
 import gc
+import threading
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -30,10 +31,11 @@ from .memory import Batches, free_bytes, require_no_shortage, require_room
 from .model import Model
 from .precision import drift_warning, full_float32, in_float32, sample_text, share_changed, top_tokens
 from .residual import ablation_problem, head_problem
-from .source import ModelSource, find_model
+from .source import TOY, ModelSource, find_model
 from .unwrapped import condition_of
 from .vocabulary import Vocabulary, load_vocabulary
 
+_ONE_AT_A_TIME = threading.Lock()  # transformers changes settings of the whole process while it loads
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
@@ -82,7 +84,7 @@ def choose_dtype(dtype: str | torch.dtype) -> torch.dtype:
 def boot(source: ModelSource, vocabulary: Vocabulary, device: torch.device, dtype: torch.dtype) -> Model:
     require_room(source.name, parameter_count(source), dtype, device)
     try:
-        with full_float32(), _quietly():
+        with _ONE_AT_A_TIME, full_float32(), _quietly():
             model = _checked(source, vocabulary, device, dtype)
     except Exception as error:
         require_no_shortage(source.name, error)
@@ -139,7 +141,7 @@ def _wrapped(source: ModelSource, weights: Any, vocabulary: Vocabulary) -> Any:
     from transformer_lens.model_bridge.sources import build_bridge_from_module
 
     architecture = type(weights).__name__
-    if weights.config.get_text_config() is not weights.config:
+    if weights.config.get_text_config() is not weights.config or weights.config.model_type == TOY:
         # boot_transformers would look for its image processor, and run `pip install torchvision` if that failed.
         tokenizer = deepcopy(vocabulary.tokenizer)  # the bridge changes it
         return build_bridge_from_module(

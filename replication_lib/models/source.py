@@ -11,6 +11,7 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 
 from ..errors import InputError, first_line
 
+TOY = "repetition_lab_toy"  # the model type of the data study's toys
 _MODEL_FILE_SUFFIXES = {".safetensors", ".bin", ".json", ".model", ".txt"}
 
 

@@ -1,15 +1,18 @@
 """How well a toy model repeats, and which of its heads do it. Every condition gets the same probes."""
 
 from collections.abc import Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ...heads.names import Layout, locate
-from ...models.model import LOGIT_ROWS
+from ...heads.ablation import ablate
+from ...heads.means import mean_activations
+from ...heads.names import Layout
+from ...models.loading import load_model
+from ...models.model import LOGIT_ROWS, Model
 from ..synthetic.structure import repetition_offsets
 from ..synthetic.text_rows import TextRows
 from .outcomes import FORMED
@@ -56,18 +59,19 @@ def evaluate(model: ToyTransformer, probes: dict[str, Probe]) -> list[tuple[str,
     return results
 
 
-def knock_outs(model: ToyTransformer, probes: dict[str, Probe]) -> list[tuple[str, str, float]]:
+def knock_outs(toy: ToyTransformer, saved: Path, probes: dict[str, Probe]) -> list[tuple[str, str, float]]:
     """Return the same for performance without the best induction head, and without all that formed."""
-    induction, names = head_scores(model, probes["uniform"])[0], Layout(model.cfg.n_layers, model.cfg.n_heads).names
+    induction, names = head_scores(toy, probes["uniform"])[0], Layout(toy.cfg.n_layers, toy.cfg.n_heads).names
     formed = [head for head, score in zip(names, induction, strict=True) if score > FORMED]
-    return [
-        (measure, probe, value)
-        for measure, heads in {"without_best": [names[induction.argmax()]], "without_formed": formed}.items()
-        for probe, value in _performance_without(model, heads, probes).items()
-    ]
+    model, results = load_model(saved, device=toy.device), []
+    means = mean_activations(model, map(model.vocabulary.decode, probes["real"].rows))
+    for measure, heads in {"without_best": [names[induction.argmax()]], "without_formed": formed}.items():
+        with ablate(model, heads, means):
+            results += [(measure, name, performance(model, probe)["performance"]) for name, probe in probes.items()]
+    return results
 
 
-def performance(model: ToyTransformer, probe: Probe) -> dict[str, float]:
+def performance(model: ToyTransformer | Model, probe: Probe) -> dict[str, float]:
     logs, right = _log_probabilities(model, probe.rows, probe.scored)
     return {"performance": float(logs.exp().mean()), "accuracy": float(right.float().mean())}
 
@@ -77,36 +81,16 @@ def head_scores(model: ToyTransformer, probe: Probe) -> Tensor:
     """Return [induction or previous-token, head]: the attention paid that far back from a run's second copy."""
     scores = []
     for ids, period in zip(probe.rows, probe.periods, strict=True):
-        patterns = torch.cat(_recorded(model, ids[None, : 2 * period], "hook_pattern"), dim=1)[0]
+        patterns = torch.cat(model.patterns(ids[None, : 2 * period].to(model.device)), dim=1)[0]
         # An induction head looks just past the same token in the first copy.
         scores.append(torch.stack([patterns.diagonal(-back, 1, 2)[:, -period:].mean(1) for back in (period - 1, 1)]))
     return torch.stack(scores).mean(0)
 
 
 @torch.no_grad()
-def _performance_without(model: ToyTransformer, heads: Sequence[str], probes: dict[str, Probe]) -> dict[str, float]:
-    """Return each probe's performance with these heads' outputs replaced by their means over held-out text."""
-    means = [z.mean((0, 1)) for z in _recorded(model, probes["real"].rows[:_ROWS_PER_PASS], "hook_z")]
-
-    def replace(layer: int, head: int, z: Tensor, hook: Any) -> None:
-        z[:, :, head] = means[layer][head]
-
-    hooks = [(f"blocks.{layer}.attn.hook_z", partial(replace, layer, head)) for layer, head in map(locate, heads)]
-    with model.hooks(fwd_hooks=hooks):
-        return {name: performance(model, probe)["performance"] for name, probe in probes.items()}
-
-
-def _recorded(model: ToyTransformer, rows: Tensor, name: str) -> list[Tensor]:
-    seen: list[Tensor] = []
-    with model.hooks(fwd_hooks=[(lambda hook: hook.endswith(name), lambda activation, hook: seen.append(activation))]):
-        model.states(rows.to(model.W_E.device))
-    return seen
-
-
-@torch.no_grad()
-def _log_probabilities(model: ToyTransformer, rows: Tensor, scored: Tensor) -> tuple[Tensor, Tensor]:
+def _log_probabilities(model: ToyTransformer | Model, rows: Tensor, scored: Tensor) -> tuple[Tensor, Tensor]:
     """Return each scored token's log-probability under the full softmax, and whether it was the likeliest."""
-    rows, scored = rows.to(model.W_E.device), scored.to(model.W_E.device)[:, 1:]
+    rows, scored = rows.to(model.device), scored.to(model.device)[:, 1:]
     states = torch.cat([model.states(part[:, :-1]) for part in rows.split(_ROWS_PER_PASS)])[scored]
     logs, right = [], []
     for part, targets in zip(states.split(LOGIT_ROWS), rows[:, 1:][scored].split(LOGIT_ROWS), strict=True):

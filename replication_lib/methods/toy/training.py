@@ -15,6 +15,7 @@ import pandas as pd
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
+from tokenizers import Tokenizer
 from torch import Tensor
 
 from ...errors import InputError
@@ -26,6 +27,7 @@ from ..synthetic.text_rows import TextRows
 from .losses import negative_chances, sampled_loss
 from .optimiser import Optimiser
 from .probes import Probe, evaluate, knock_outs, make_probes
+from .saving import save_toy
 from .transformer import Shape, ToyTransformer
 
 # Of the text and of the training. Raise one when a fix changes what it computes, and no older checkpoint is used.
@@ -73,11 +75,13 @@ class Training:
             asdict(self.recipe) | {"steps": 0, "full_softmax": False},
         ]
 
-    def finish(self, checkpoint: Path) -> pd.DataFrame:
+    def finish(self, checkpoint: Path, models: Path, tokenizer: Tokenizer) -> pd.DataFrame:
         """Train on from the furthest checkpoint of this name, and return every evaluation's measures.
 
         Each length of training has a file of its own, which each evaluation renews, so none replaces another's model.
+        The model is also saved as `models`/step-N: at the start, after 1, 2, 4, … evaluations, and at the end.
         """
+        save_toy(self.model, tokenizer, models / "step-0")
         for path in checkpoint.parent.glob(f"{checkpoint.stem}*{checkpoint.suffix}"):
             with suppress(SafetensorError):
                 self._load(safetensors.torch.load(path.read_bytes()))
@@ -89,9 +93,13 @@ class Training:
             while self.step < self.recipe.steps:
                 self.take_step()
                 if self._evaluates_at(self.step):
+                    self._require_finite_weights()
+                    if (self.step // self.recipe.evaluation_steps).bit_count() == 1:
+                        save_toy(self.model, tokenizer, models / f"step-{self.step}")
                     self._evaluate(checkpoint)
                 advance(1)
-        final = [(self.step, *result) for result in knock_outs(self.model, self._probes)]
+        save_toy(self.model, tokenizer, last := models / f"step-{self.step}")
+        final = [(self.step, *result) for result in knock_outs(self.model, last, self._probes)]
         return pd.DataFrame(self._records + final, columns=["step", "measure", "subject", "value"])
 
     def take_step(self) -> None:
@@ -112,9 +120,11 @@ class Training:
             digest.update(weight.detach().cpu().numpy().tobytes() + bytes([weight.requires_grad]))
         return digest.hexdigest()
 
-    def _evaluate(self, checkpoint: Path) -> None:
+    def _require_finite_weights(self) -> None:
         for weight in self.model.parameters():
             self._require_finite(weight)
+
+    def _evaluate(self, checkpoint: Path) -> None:
         self._records += [(self.step, *result) for result in evaluate(self.model, self._probes)]
         tensors = {f"model.{name}": tensor for name, tensor in self.model.state_dict().items()}
         tensors |= {f"optimiser.{name}": tensor for name, tensor in self._optimiser.tensors().items()}

@@ -1,4 +1,4 @@
-"""An attention-only transformer with TransformerLens's hooks on each head's pattern and output."""
+"""An attention-only transformer, in the form that trains quickest. Once saved, it is an ordinary model."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -6,8 +6,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from transformer_lens import HookedRootModule
-from transformer_lens.hook_points import HookPoint
 
 _EXACT_DISTANCES = 16
 _LOG_BUCKETS = 16
@@ -67,7 +65,6 @@ class Attention(nn.Module):
         self.buckets = nn.Buffer(_bucket(distances.clamp(min=0), cfg.n_ctx), persistent=False)
         self.mask = nn.Buffer(torch.where(hidden, -torch.inf, 0), persistent=False)
         self.planted = nn.Buffer(torch.stack([matrices[2, :, : cfg.d_head].T, planted_output]), persistent=False)
-        self.hook_pattern, self.hook_z = HookPoint(), HookPoint()
         self.replant()
 
     @torch.no_grad()
@@ -83,14 +80,15 @@ class Attention(nn.Module):
         bias = (self.cfg.tuning.distance_gain * self.distance_bias).index_select(1, buckets.flatten())
         return bias.unflatten(1, buckets.shape) + self.mask[:, :length, :length]
 
-    def forward(self, normalised: Tensor) -> Tensor:
+    def forward(self, normalised: Tensor) -> tuple[Tensor, Tensor]:
+        """Return what it adds to the residual stream, and its attention."""
         query, key, value, output = self.matrices
         q, k, v = (
             (normalised @ matrix).unflatten(-1, (self.cfg.n_heads, -1)).transpose(1, 2).contiguous()
             for matrix in (query * self.score_scale, key, value)
         )
-        pattern = self.hook_pattern((q @ k.mT + self.score_bias(normalised.shape[1])).softmax(-1))
-        return self.hook_z((pattern @ v).transpose(1, 2)).flatten(2) @ output
+        pattern = (q @ k.mT + self.score_bias(normalised.shape[1])).softmax(-1)
+        return (pattern @ v).transpose(1, 2).flatten(2) @ output, pattern
 
 
 class Block(nn.Module):
@@ -98,11 +96,12 @@ class Block(nn.Module):
         super().__init__()
         self.attn = Attention(cfg, planted, generator)
 
-    def forward(self, residual: Tensor) -> Tensor:
-        return residual + self.attn(_normalised(residual))
+    def forward(self, residual: Tensor) -> tuple[Tensor, Tensor]:
+        written, pattern = self.attn(_normalised(residual))
+        return residual + written, pattern
 
 
-class ToyTransformer(HookedRootModule):
+class ToyTransformer(nn.Module):
     def __init__(self, cfg: Shape, frequencies: Tensor, seed: int) -> None:
         """The embedding is also the unembedding, whose bias starts at the log of the tokens' `frequencies`."""
         super().__init__()
@@ -115,17 +114,28 @@ class ToyTransformer(HookedRootModule):
         learned = cfg.positions == "learned"
         positions = cfg.tuning.embedding_spread * torch.randn(cfg.n_ctx, cfg.d_model, generator=generator)
         self.W_pos = nn.Parameter(positions * learned, requires_grad=learned)
-        self.setup()
+
+    @property
+    def device(self) -> torch.device:
+        return self.W_E.device
 
     def states(self, ids: Tensor) -> Tensor:
         """Map ids [row, position] to final normalised states [row, position, d_model]."""
         return self.states_from(functional.embedding(ids, self.W_E))
 
     def states_from(self, embedded: Tensor) -> Tensor:
-        residual = embedded + self.W_pos[: embedded.shape[1]]
+        return _normalised(self._through_blocks(embedded)[0])
+
+    def patterns(self, ids: Tensor) -> list[Tensor]:
+        """Return each layer's attention, [row, head, query, key]."""
+        return self._through_blocks(functional.embedding(ids, self.W_E))[1]
+
+    def _through_blocks(self, embedded: Tensor) -> tuple[Tensor, list[Tensor]]:
+        residual, patterns = embedded + self.W_pos[: embedded.shape[1]], []
         for block in self.blocks:
-            residual = block(residual)
-        return _normalised(residual)
+            residual, pattern = block(residual)
+            patterns.append(pattern)
+        return residual, patterns
 
     def logits(self, states: Tensor) -> Tensor:
         return functional.linear(states, self.W_E, self.b_U)
