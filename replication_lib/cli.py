@@ -7,11 +7,19 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from .commands import compare, cure, notebooks, report, run, scan
+from .commands import compare, cure, notebooks, report, run, scan, serve
 from .errors import InputError, printable, unknown_name
 
 # Each imports its machinery only when it is carried out, so that --help is instant.
-_COMMANDS = {"run": run, "report": report, "scan": scan, "cure": cure, "compare": compare, "notebooks": notebooks}
+_COMMANDS = {
+    "run": run,
+    "report": report,
+    "scan": scan,
+    "serve": serve,
+    "cure": cure,
+    "compare": compare,
+    "notebooks": notebooks,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

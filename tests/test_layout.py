@@ -16,7 +16,20 @@ from replication_lib.store import LIBRARY_SEAL, library_seal
 LIBRARY = ROOT / "replication_lib"
 # Each may import only those before it.
 LAYERS = [
-    *("errors", "progress", "stats", "store", "text", "models", "loops", "report", "detect", "decoding", "heads"),
+    *(
+        "errors",
+        "progress",
+        "stats",
+        "store",
+        "text",
+        "models",
+        "loops",
+        "report",
+        "detect",
+        "serve",
+        "decoding",
+        "heads",
+    ),
     *("lens", "methods", "runs", "scorecard", "tools", "commands", "cli"),
 ]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))

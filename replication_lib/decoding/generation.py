@@ -63,8 +63,8 @@ def sample(
     guards = finish_under(model, rows, *setting, top_p=top_p)
     table = _table(model, given, rows)
     if guards is not None:
-        for name in _GUARD_COLUMNS:
-            table.insert(len(table.columns) - 1, name, [getattr(guard, name) for guard in guards])
+        for place, name in enumerate(_GUARD_COLUMNS):
+            table.insert(len(table.columns) - 1, name, [guard.outcome[place] for guard in guards])
     return table
 
 

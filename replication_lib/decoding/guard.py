@@ -1,134 +1,112 @@
-"""What the guard does to the logits once it has raised an alarm, and the guard inside the decoder."""
+"""The guard over tokens, for any engine that writes them, and inside our decoder."""
 
-import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
-import numpy as np
-import torch
-from torch import Tensor
-
-from ..detect.guard import Guard
-from ..detect.wanted import FENCE
-from ..models.cache import cache_kind
+from ..detect.guard import Guard, Penalty
 from ..models.model import Model
+from ..models.vocabulary import Vocabulary
 from .decoder import Row, finish
-from .penalties import Histories, dry_factors
-from .sampling import Chooser, Key
+from .sampling import Chooser
 
-_FINISHED = re.compile(r"(?:\n|[.!?\u3002\uff01\uff1f][\"”)]?)\Z")
-# "12.", "Dr.", "e.g.", a line that announces more, or an indented one, which may be code.
-_UNFINISHED = re.compile(r"(?:(?:\d|\b[A-Z][a-z]{0,2}|\.[a-z]|www)\.|[:,;]\s*|(?:    |\t).*\n)\Z")
-_ALARMS_THAT_SPARE_SPELLING = 2  # a loop may lie inside one word
+# Looks fall on fixed counts of tokens, so that drafts and batches cannot move an alarm.
+_TOKENS_BETWEEN_LOOKS = 8
+_ROOM_TO_ANSWER = 0.25  # of the limit: reasoning that loops is cut back to leave this much
 
 
-class Design(NamedTuple):
-    """No design in benchmarks/guard_designs.py clearly beat this. Strengths are in logits, at the first alarm."""
+class TokenGuard:
+    """Follows the attempts at one answer of at most `limit` tokens. Each starts with the tokens in `opening`."""
 
-    phrase: float = 0.8  # DRY's multiplier
-    word: float = 0.6  # for each earlier use of a token
-    memory: int = 160  # kept tokens whose uses count: those of a long answer would ban "the" and the full stop
-    ending: float = 10  # what end-of-text has gained by the token limit
-    spares_spelling: bool = True
+    def __init__(self, vocabulary: Vocabulary, prompt_ids: Sequence[int], limit: float, retries: int) -> None:
+        self.policy, self.limit = Guard(vocabulary.decode(prompt_ids), retries), limit
+        self.opening: list[int] = []
+        self._vocabulary, self._written = vocabulary, list[list[int]]()
+        self._context = self._fed = self._looked = 0
 
+    def is_stuck(self, generated: Sequence[int]) -> bool:
+        """Read the attempt's new tokens, and say whether to stop it."""
+        attempt, decode = self.policy.attempt, self._vocabulary.decode
+        while not attempt.loop and self._looked + _TOKENS_BETWEEN_LOOKS <= len(generated):
+            self._looked += _TOKENS_BETWEEN_LOOKS
+            # With the piece before it, since some tokenizers drop the space that opens a text.
+            text = decode(generated[self._context : self._looked])
+            if not text.endswith("\ufffd") or self._looked - self._fed >= 4 * _TOKENS_BETWEEN_LOOKS:
+                attempt.feed(text[len(decode(generated[self._context : self._fed])) :])
+                self._context, self._fed = self._fed, self._looked
+        return attempt.loop is not None
 
-DESIGN = Design()
+    def tries_again(self, generated: Sequence[int], ended: bool) -> bool:
+        """Take an attempt that is over, and say whether another follows."""
+        attempt, decode = self.policy.attempt, self._vocabulary.decode
+        if self.is_stuck(generated):
+            generated = generated[: self._looked]
+        else:
+            attempt.feed(decode(generated[self._context :])[len(decode(generated[self._context : self._fed])) :])
+            attempt.close("stop" if ended else "length")
+        self._written.append(list(generated))
+        if not self.policy.tries_again():
+            return False
+        if mark := attempt.missing_mark:
+            closing = self._vocabulary.encode(mark)
+            room = max(0, int(self.limit * (1 - _ROOM_TO_ANSWER)) - len(closing))
+            self.opening = (self._before_loop(len(self._written) - 1)[:room] + closing) * bool(room)
+        self._context = self._fed = self._looked = len(self.opening)
+        return True
 
+    @property
+    def generated(self) -> list[int]:
+        """The tokens to return, once no attempt follows."""
+        return self._before_loop(self.policy.chosen) if self.policy.gave_up else self._written[-1]
 
-class Pressure:
-    """Steers one answer away from what it has already said, and towards its end."""
+    @property
+    def outcome(self) -> tuple[int, int, bool]:
+        """The alarms, the tokens that were written but are not returned, and whether it gave up."""
+        return self.policy.alarms, sum(map(len, self._written)) - len(self.generated), self.policy.gave_up
 
-    def __init__(self, guard: Guard) -> None:
-        self.guard = guard
-        self._texts: dict[int, str] = {}
-
-    def __call__(self, logits: Tensor, generated: Sequence[int]) -> Tensor:
-        """Lower one row's logits, twice as far with each alarm after the first."""
-        if not self.guard.alarms:
-            return logits
-        amounts, lowered = self._amounts(generated), logits.clone()
-        lowered[list(amounts)] -= logits.new_tensor(list(amounts.values()))
-        return lowered
-
-    def _amounts(self, generated: Sequence[int]) -> dict[int, float]:
-        guard, text, words = self.guard, "".join(map(self._text, generated)), self._words(generated)
-        factors = dry_factors(Histories.of([np.array(words, int)], [0], "cpu"))[0].tolist()
-        # In rising order, so that each token keeps its longest match.
-        amounts = {token: DESIGN.phrase * factor for factor, token in sorted(zip(factors, words[::-1], strict=False))}
-        counted_from = max(0, guard.resumed - DESIGN.memory, len(generated) - 2 * DESIGN.memory)
-        for token, count in Counter(self._words(generated[counted_from:])).items():
-            amounts[token] += DESIGN.word * count
-        if DESIGN.spares_spelling and guard.alarms <= _ALARMS_THAT_SPARE_SPELLING and text[-1:].isalpha():
-            amounts = {token: amount for token, amount in amounts.items() if not self._text(token)[:1].islower()}
-        if self._could_end(text):
-            room_used = (len(generated) - guard.resumed) / max(1, guard.limit - guard.resumed)
-            amounts |= dict.fromkeys(guard.end_ids, -DESIGN.ending * room_used)
-        return {token: amount * 2 ** (guard.alarms - 1) for token, amount in amounts.items()}
-
-    def _words(self, tokens: Sequence[int]) -> list[int]:
-        """Without digits and blanks, "6. Apple" repeats "5. Apple"."""
-        return [token for token in tokens if (bare := self._text(token).strip()) and not bare.isdigit()]
-
-    def _could_end(self, text: str) -> bool:
-        whole = self.guard.prompt + text
-        is_thinking = whole.rfind("<think>") > whole.rfind("</think>")
-        is_open = text.count(FENCE) % 2 or text.count("[") + text.count("{") > text.count("]") + text.count("}")
-        return bool(_FINISHED.search(text[-2:])) and not (is_thinking or is_open or _UNFINISHED.search(text[-200:]))
-
-    def _text(self, token: int) -> str:
-        if token not in self._texts:  # after another, since some tokenizers drop the space that opens a text
-            vocabulary = self.guard.vocabulary
-            self._texts[token] = vocabulary.decode([*vocabulary.encode("a"), token]).partition("a")[2]
-        return self._texts[token]
+    def _before_loop(self, number: int) -> list[int]:
+        tokens, decode = self._written[number], self._vocabulary.decode
+        place = len(self.policy.attempts[number].before_loop)
+        fitting = keep = bisect_right(range(len(tokens) + 1), place, key=lambda count: len(decode(tokens[:count]))) - 1
+        while keep and decode(tokens[:keep]).endswith("\ufffd") and fitting - keep < 4:
+            keep -= 1  # never half of a character
+        return tokens[:keep]
 
 
 @dataclass(kw_only=True)
-class _GuardedRow(Row):
-    """Going back is mostly free: the cache hides whatever lies past a row's end."""
-
-    guard: Guard
-    steered: Chooser  # its chooser from the first alarm on
-    rewinds: bool  # otherwise it leaves the batch at an alarm, to be read afresh
+class _WatchedRow(Row):
+    guard: TokenGuard
+    start: int  # of the tokens that the guard may take back
 
     def accept(self, choices: Iterable[int], end_ids: frozenset[int]) -> None:
         super().accept(choices, end_ids)
-        self.review()
-
-    def review(self) -> None:
-        reason = "stop" if self.ended else None if self.remaining else "length"
-        if (keep := self.guard.review(self.generated, reason)) is not None:
-            del self.tokens[self.prompt_length + keep :]
-            self.cached = min(self.cached, len(self.tokens) - 1)
-            self.choose, self.ended = self.steered, self.guard.gave_up
-            self.remaining = self.unwritten if self.rewinds else 0
-
-    @property
-    def unwritten(self) -> int:
-        return 0 if self.ended else int(self.guard.limit) - len(self.generated)
+        if self.guard.is_stuck(self.tokens[self.start :]):
+            self.remaining = 0
 
 
-def finish_guarded(model: Model, rows: Sequence[Row], guards: Sequence[Guard], choose: Chooser) -> None:
-    """Decode each row in place, under its guard. What it already holds is read first."""
-    rewinds, watched = cache_kind(model).rewinds, list[_GuardedRow]()
-    for row, guard in zip(rows, guards, strict=True):
-        start = list(row.tokens), row.prompt_length, row.key, row.remaining, choose, row.ended
-        watched.append(_GuardedRow(*start, guard=guard, steered=_steered(guard, choose), rewinds=rewinds))
-        watched[-1].review()
-    while any(row.unwritten for row in watched):
-        for row in watched:
-            row.remaining = row.unwritten
-        finish(model, watched)
-    for row, done in zip(rows, watched, strict=True):
-        row.tokens, row.ended, row.remaining = done.tokens, done.ended, 0
-
-
-def _steered(guard: Guard, choose: Chooser) -> Chooser:
-    press = Pressure(guard)
-
-    def steered(logits: Tensor, histories: Sequence[np.ndarray], keys: Sequence[Key]) -> list[int]:
-        written = (ids[len(ids) - count :].tolist() for ids, (_, count) in zip(histories, keys, strict=True))
-        return choose(torch.stack(list(map(press, logits, written))), histories, keys)
-
-    return steered
+def finish_guarded(
+    model: Model, rows: Sequence[Row], starts: Sequence[int], retries: int, choose: Callable[[Penalty], Chooser]
+) -> list[TokenGuard]:
+    """Decode each row in place. What it holds past its start counts as the beginning of its first attempt."""
+    tries = [
+        _WatchedRow(
+            *(list(row.tokens), row.prompt_length, row.key, row.remaining, row.choose, row.ended),
+            guard=TokenGuard(model.vocabulary, row.tokens[:start], len(row.tokens) - start + row.remaining, retries),
+            start=start,
+        )
+        for row, start in zip(rows, starts, strict=True)
+    ]
+    going = tries
+    while going:
+        chooser = choose(going[0].guard.policy.penalty)  # all are at the same attempt
+        for row in going:
+            row.choose = chooser
+        finish(model, [row for row in going if not row.ended and not row.guard.is_stuck(row.tokens[row.start :])])
+        going = [row for row in going if row.guard.tries_again(row.tokens[row.start :], row.ended)]
+        for row in going:
+            row.tokens[row.start :], row.ended = row.guard.opening, False
+            row.remaining = int(row.guard.limit) - len(row.guard.opening)
+    for row, tried in zip(rows, tries, strict=True):
+        row.tokens[tried.start :], row.remaining = tried.guard.generated, 0
+        row.ended = tried.ended or tried.guard.policy.gave_up
+    return [row.guard for row in tries]

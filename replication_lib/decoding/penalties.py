@@ -7,7 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+from transformers import RepetitionPenaltyLogitsProcessor
 
+from ..detect.guard import Penalty
 from .remedies import DRY_BASE, DRY_LEAST_MATCH
 
 # By now the penalty is a ban, and a longer match would overflow.
@@ -73,6 +75,11 @@ def frequency(strength: float, logits: Tensor, histories: Histories) -> Tensor:
 def presence(strength: float, logits: Tensor, histories: Histories) -> Tensor:
     """Subtract `strength` once from each token that has been generated. The prompt does not count."""
     return histories.lowered(logits, strength * histories.own)
+
+
+def after_alarm(penalty: Penalty, logits: Tensor, histories: Histories) -> Tensor:
+    """Apply the guard's repetition penalty."""
+    return RepetitionPenaltyLogitsProcessor(penalty.repetition)(histories.present, logits)
 
 
 def dry(strength: float, logits: Tensor, histories: Histories, breakers: Set[int] = frozenset()) -> Tensor:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from math import isfinite, nan
 from typing import Any, NamedTuple
 
+from ..detect.guard import RETRIES
 from ..errors import InputError, unknown_name
 
 
@@ -86,7 +87,13 @@ REMEDIES = {
     ),
     "dry_c": Remedy("DRY-C", (0.8,), _POSITIVE, words=_PHRASES, penalty="dry_with_counts", breakers=DRY_BREAKERS),
     MODEL_DEFAULTS: Remedy("the model’s own settings", (0,), _NO_STRENGTH, words="using its generation config"),
-    GUARD: Remedy("the guard", (0,), _NO_STRENGTH, words="taking a loop’s copies back and writing on anew", retries=3),
+    GUARD: Remedy(
+        "the guard",
+        (0,),
+        _NO_STRENGTH,
+        words="asking again under a penalty, only when an answer loops",
+        retries=RETRIES,
+    ),
     "cut_off": Remedy("cutting off", (0,), _NO_STRENGTH, words="ending the text at a loop’s first copy", retries=0),
 }
 # What a run compares unless it is told otherwise.

@@ -9,12 +9,12 @@ import torch
 import transformers
 from torch import Tensor
 
-from ..detect.guard import Guard
+from ..detect.guard import Penalty
 from ..errors import InputError
 from ..models.model import Model
 from . import penalties
 from .decoder import Row, finish
-from .guard import finish_guarded
+from .guard import TokenGuard, finish_guarded
 from .penalties import Histories
 from .remedies import (
     MODEL_DEFAULTS,
@@ -63,21 +63,21 @@ def finish_under(
     strength: float,
     *,
     top_p: float = 0,
-    limits: Sequence[int] | None = None,
-) -> list[Guard] | None:
+    as_first_attempt: bool = False,
+) -> list[TokenGuard] | None:
     """Decode the rows in place, and return their guards if the remedy has any.
 
-    What a row already holds stays, unless `limits` say that the rows are plain answers of at most that many tokens.
+    What a row already holds stays, unless a guard is to take it `as_first_attempt`.
     """
     if isinstance(remedy, str) and (retries := retries_of(remedy)) is not None:
-        guards = []
-        for place, row in enumerate(rows):
-            given = 0 if limits else len(row.generated)
-            limit = limits[place] if limits else given + row.remaining
-            prompt = row.tokens[: row.prompt_length]
-            guards.append(Guard(model.vocabulary, prompt, model.end_ids, limit, retries, given))
-        finish_guarded(model, rows, guards, nucleus(top_p))
-        return guards
+
+        def under(penalty: Penalty) -> Chooser:
+            return (
+                nucleus(top_p) if penalty == Penalty() else _penalised([partial(penalties.after_alarm, penalty)], top_p)
+            )
+
+        starts = [row.prompt_length if as_first_attempt else len(row.tokens) for row in rows]
+        return finish_guarded(model, rows, starts, retries, under)
     choose = chooser(remedy, strength, model, top_p) if isinstance(remedy, str) else _processed(remedy, top_p)
     for row in rows:
         row.choose = choose

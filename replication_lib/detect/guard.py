@@ -1,109 +1,149 @@
-"""The guard's rules for one answer: when to go back, and how far.
+"""The guard's policy: when to act, what to ask for next, and which attempt to return.
 
-It knows no engine, so our decoder and the wrapper around `transformers` follow the same rules.
+It knows only text, so our decoder, `transformers` and the proxy all follow it.
 """
 
-from bisect import bisect_right
-from collections.abc import Sequence, Set
+from typing import NamedTuple
 
-from ..models.vocabulary import Vocabulary
 from .detection import find_loops
-from .echoes import first_echo
+from .reasoning import MARKS, missing_mark, split_reasoning
 from .text_loop import BREAKS, TextLoop
 from .watcher import LoopWatcher
 
-# Looks fall on fixed counts of tokens, so that drafts and batches cannot move an alarm.
-_TOKENS_BETWEEN_LOOKS = 8
+ANSWER, REASONING, ARGUMENTS = "answer", "reasoning", "arguments"
+SENTENCE_ENDS = tuple("\n.!?\u3002")
 _NEAR_BREAK = 80  # characters
+_MARK_AT_END = 40  # of a prompt: where a chat template opens the reasoning itself
+
+
+class Penalty(NamedTuple):
+    repetition: float = 1.0
+    frequency: float = 0.0
+
+
+# For the first attempt, and for each one after an alarm. benchmarks/guard_designs.py compares this with others.
+PENALTIES = (Penalty(), Penalty(1.1, 0.2), Penalty(1.2, 0.4), Penalty(1.3, 0.8))
+RETRIES = len(PENALTIES) - 1
+
+
+class Attempt:
+    """One try at a reply, which goes on from finished `reasoning` and the `opening` of its answer."""
+
+    def __init__(self, prompt: str, is_data: bool, reasoning: str = "", opening: str = "") -> None:
+        self.reasoning, self.opening = reasoning, opening
+        self.loop: TextLoop | None = None
+        self.part = ANSWER  # where the loop is
+        self._prompt, self._is_data = prompt, is_data
+        self._pieces: dict[str, list[str]] = {ANSWER: [], REASONING: [], ARGUMENTS: []}
+        self._watchers = {part: self._watcher(part) for part in self._pieces}
+        self._answer_start, self._tail = 0, ""
+        self.feed(opening)
+        self.loop = None
+
+    def text(self, part: str = ANSWER) -> str:
+        return "".join(self._pieces[part])
+
+    def feed(self, piece: str, part: str = ANSWER) -> bool:
+        """Take the next piece, and say whether there has been an alarm."""
+        self._pieces[part].append(piece)
+        if part == ANSWER:
+            recent, self._tail = self._tail + piece, (self._tail + piece)[-max(map(len, MARKS.values())) :]
+            if any(mark in recent for mark in MARKS.values()):  # an answer may say again what its reasoning said
+                self._watchers[part], self._answer_start, self._tail = self._watcher(part), len(self.text()), ""
+                return self.loop is not None
+        if not self.loop and (loop := self._watchers[part].feed(piece)):
+            self._alarm(loop, part, self._answer_start if part == ANSWER else 0)
+        return self.loop is not None
+
+    def close(self, finish_reason: str | None) -> bool:
+        """Read the whole reply, and say whether it loops. Reasoning that went round and then came to an end does not."""
+        raw, arguments = self.text(), self.text(ARGUMENTS)
+        answer = split_reasoning(raw)[1]
+        last = ARGUMENTS if arguments else ANSWER if raw else REASONING
+        for part in dict.fromkeys([last, ANSWER]):
+            text = answer if part == ANSWER and answer.strip() else self.text(part)
+            reason, is_data = finish_reason if part == last else "stop", self._is_data_in(part)
+            if not self.loop and (loops := find_loops(text, self._prompt, finish_reason=reason, is_data=is_data)):
+                self._alarm(loops[0], part, len(self.text(part)) - len(text))
+        return self.loop is not None
+
+    @property
+    def before_loop(self) -> str:
+        """The looping part, as far as the line, sentence or word in which its first copy ends."""
+        text = self.text(self.part)
+        if not self.loop:
+            return text
+        end = self.loop.first_copy_end
+        ahead = end + min(len(self.loop.unit), _NEAR_BREAK)
+        ends = (found.end() for breaks in BREAKS for found in breaks.finditer(text, self.loop.onset, ahead))
+        return text[: next((place for place in ends if end <= place < ahead), end)]
+
+    @property
+    def missing_mark(self) -> str | None:
+        """What would close the reasoning, if it loops there and no server has set that apart from the answer."""
+        return missing_mark(self._prompt[-_MARK_AT_END:] + self.before_loop) if self.part == ANSWER else None
+
+    @property
+    def is_at_break(self) -> bool:
+        """Say whether the looping part has come to the end of a line or a sentence since the alarm, or never will."""
+        text = self.text(self.part)
+        return not self.loop or len(text) > self.loop.end + 2 * _NEAR_BREAK or text.endswith(SENTENCE_ENDS)
+
+    def _alarm(self, loop: TextLoop, part: str, start: int) -> None:
+        self.loop, self.part = loop._replace(onset=loop.onset + start), part
+
+    def _watcher(self, part: str) -> LoopWatcher:
+        return LoopWatcher(self._prompt, is_data=self._is_data_in(part))
+
+    def _is_data_in(self, part: str) -> bool:
+        return part == ARGUMENTS or (part == ANSWER and self._is_data)
 
 
 class Guard:
-    """Watches one answer of at most `limit` tokens. The first `kept` were given, and are never taken back."""
+    """The attempts at one reply. `is_live` if they cannot be taken back, and `is_data` if the answer is structured."""
 
-    def __init__(
-        self,
-        vocabulary: Vocabulary,
-        prompt_ids: Sequence[int],
-        end_ids: Set[int],
-        limit: float,
-        retries: int,
-        kept: int = 0,
-    ) -> None:
-        self.vocabulary, self.prompt = vocabulary, vocabulary.decode(prompt_ids)
-        self.end_ids, self.limit, self._retries, self._kept = end_ids, limit, retries, kept
-        self.alarms = self.discarded = 0  # the second counts the tokens that were taken back
-        self._watch_from(0, 0)
+    def __init__(self, prompt: str, retries: int = RETRIES, *, is_live: bool = False, is_data: bool = False) -> None:
+        self.retries, self.is_live, self.is_data = retries, is_live, is_data
+        self.attempts = [Attempt(prompt, is_data)]
+        self._prompt = prompt
+
+    @property
+    def attempt(self) -> Attempt:
+        return self.attempts[-1]
+
+    @property
+    def penalty(self) -> Penalty:
+        return PENALTIES[len(self.attempts) - 1]
+
+    @property
+    def alarms(self) -> int:
+        return sum(attempt.loop is not None for attempt in self.attempts)
 
     @property
     def gave_up(self) -> bool:
-        """The loop came back once too often, so the answer ends at its first copy."""
-        return self.alarms > self._retries
+        return self.attempt.loop is not None
 
-    def review(self, generated: Sequence[int], finish_reason: str | None = None) -> int | None:
-        """Read the answer's new tokens. On an alarm, return how many of its tokens to keep."""
-        if loop := self._stuck(generated):
-            seen = generated[: self._looked]
-        elif finish_reason and (loop := self._overlooked(generated, finish_reason)):
-            seen = generated
-        else:
-            return None
-        text = self.vocabulary.decode(seen)
-        place = min(_end_of_first_copy(text, found) for found in (loop, self._echo(text)) if found)
-        fitting = bisect_right(range(len(seen)), place, key=lambda count: len(self.vocabulary.decode(seen[:count])))
-        keep = fitting - 1
-        while keep and self.vocabulary.decode(seen[:keep]).endswith("\ufffd") and fitting - keep < 4:
-            keep -= 1  # never half of a character
-        keep = max(keep, self._kept)
-        self.alarms += 1
-        self.discarded += len(seen) - keep
-        self._watch_from(0, keep)
-        return keep
+    def tries_again(self) -> bool:
+        """After an attempt that loops, begin the next, if there is to be one."""
+        last = self.attempt
+        if not last.loop or len(self.attempts) > self.retries:
+            return False
+        reasoning, opening = last.reasoning, last.opening
+        if last.part == REASONING:  # thinking it all through again would cost as much, and may end the same way
+            reasoning = last.before_loop
+        elif mark := last.missing_mark:
+            opening = last.before_loop + mark
+        elif self.is_live and last.part == ANSWER:
+            if self.is_data:  # a server would begin its structure anew
+                return False
+            opening = last.before_loop
+        self.attempts.append(Attempt(self._prompt, self.is_data, reasoning, opening))
+        return True
 
-    def notice(self, generated: Sequence[int]) -> None:
-        """Where nothing can be taken back: count an alarm, and watch only what is written after it."""
-        if self._stuck(generated):
-            self.alarms += 1
-            self._watch_from(self._looked, self._looked)
-
-    def _overlooked(self, generated: Sequence[int], finish_reason: str) -> TextLoop | None:
-        """Read the whole answer: only now can it be told that a code fence was never closed.
-
-        One that ran out of tokens, or has looped before, has little to lose, so for it an echo is enough.
-        """
-        text, given = self.vocabulary.decode(generated), len(self.vocabulary.decode(generated[: self._kept]))
-        loops = find_loops(text, self.prompt, finish_reason=finish_reason)
-        echo = self._echo(text) if self.alarms or finish_reason == "length" else None
-        return next((loop for loop in [*loops, echo] if loop and loop.end > given), None)
-
-    def _echo(self, text: str) -> TextLoop | None:
-        """Given tokens can hold an echo that no retry would remove, so only whole answers are read for one."""
-        return None if self._kept else first_echo(text, self.prompt)
-
-    def _watch_from(self, start: int, resumed: int) -> None:
-        self._watcher, self.resumed = LoopWatcher(self.prompt), resumed
-        self._context = self._fed = start
-        self._looked = resumed - resumed % _TOKENS_BETWEEN_LOOKS
-
-    def _stuck(self, generated: Sequence[int]) -> TextLoop | None:
-        while self._looked + _TOKENS_BETWEEN_LOOKS <= len(generated):
-            self._looked += _TOKENS_BETWEEN_LOOKS
-            # With the piece before it, since some tokenizers drop the space that opens a text.
-            text = self.vocabulary.decode(generated[self._context : self._looked])
-            if text.endswith("\ufffd") and self._looked - self._fed < 4 * _TOKENS_BETWEEN_LOOKS:
-                continue
-            piece = text[len(self.vocabulary.decode(generated[self._context : self._fed])) :]
-            self._context, self._fed = self._fed, self._looked
-            if (loop := self._watcher.feed(piece)) and self._looked > self._kept:
-                return loop
-        return None
-
-
-def _end_of_first_copy(text: str, loop: TextLoop) -> int:
-    """An exact copy can begin and end inside a word, so move on to where a line, a sentence or a word ends."""
-    end = loop.first_copy_end
-    ahead = min(len(loop.unit), _NEAR_BREAK)
-    for breaks in BREAKS:
-        ends = (found.end() for found in breaks.finditer(text, loop.onset, end + ahead))
-        if place := next((place for place in ends if end <= place < end + ahead), None):
-            return place
-    return end
+    @property
+    def chosen(self) -> int:
+        """Number the attempt to return: the one without a loop or else, to be cut off, the one that got furthest."""
+        if not self.gave_up or self.is_live:
+            return len(self.attempts) - 1
+        reach = [(one.part == ANSWER and not one.missing_mark, len(one.before_loop)) for one in self.attempts]
+        return reach.index(max(reach))

@@ -12,6 +12,15 @@ MARKS = {
 _OPENING = re.compile(rf"\s*({'|'.join(map(re.escape, MARKS))})")
 
 
+def missing_mark(text: str) -> str | None:
+    """Return the mark that would close the reasoning which this text ends in, if it ends in any.
+
+    >>> missing_mark("<think>So.</think> Yes. [THINK] Hm"), missing_mark("<think>So.</think> Yes.")
+    ('[/THINK]', None)
+    """
+    return next((end for start, end in MARKS.items() if text.rfind(start) > text.rfind(end)), None)
+
+
 def split_reasoning(text: str) -> tuple[str, str]:
     """Return the reasoning and the answer, without the marks. A chat template may have written the opening one.
 

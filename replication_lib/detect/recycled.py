@@ -1,4 +1,4 @@
-"""Loops whose copies differ: stretches made mostly of phrases that the text has already used twice."""
+"""Loops whose copies differ: stretches made mostly of phrases that the text has already used."""
 
 import re
 from collections.abc import Iterator
@@ -12,13 +12,14 @@ from .text_loop import BREAKS, TextLoop
 # All in letters, which leave out digits, blanks and punctuation.
 PHRASE = 16
 REACH = 8000  # how far back a phrase is remembered
-_LEAST_SCORE = 300
-_CLOSING_REMARK = 200  # no more than this may follow a stretch, unless it is long and nearly all recycled
-_SCORE_ANYWHERE = 1500
+# A stretch must score this share of the text's letters, but within these bounds.
+_SHARE, _LEAST_SCORE, _SCORE_ANYWHERE = 0.2, 120, 1000
+_LEAST_SCORE_SO_FAR = 300  # in a text that is still being written, which may yet grow around it
+_ECHO_DISCOUNT = 1.5
+_SCORE_AT_THE_END, _CLOSING_REMARK = 300, 200
 _SLOT = 40  # a text that ends this soon after a stretch may be in the middle of a copy
 _FRAME = 200  # phrases of a template come back within this; those of a reworded loop take longer
 
-_SCORE_PER_LETTER_ANYWHERE = 0.75  # seven letters in eight
 _LONGEST_LINE = 250  # characters
 _BLOCK = 2**18
 _PLACE_BITS = 20
@@ -27,30 +28,33 @@ _MULTIPLIERS = (0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0xD6
 _FOLDERS = re.compile(r"(?<![\w-])(?:[\w-]++[/\\.:]++){2,}", re.ASCII)
 
 
-def recycled_loops(text: str, rest: str, least_copies: int, score_anywhere: int | None = None) -> Iterator[TextLoop]:
+def recycled_loops(text: str, rest: str, least_copies: int, *, cut_off: bool, still_going: bool) -> Iterator[TextLoop]:
     """Yield the stretches that score enough: 1 for each recycled letter, minus 1 for each new one.
 
     Only the letters of `rest` count: it is the text with the copies that are already known blanked out.
-    With `score_anywhere`, that score is enough, wherever the stretch stands.
+    A text that was cut off needs one copy fewer, since it would have gone on: there, an echo is enough.
     """
-    least = score_anywhere or _LEAST_SCORE
+    uses = least_copies - 1 - cut_off
+    share = _SHARE * count_letters(text) / (_ECHO_DISCOUNT if cut_off else 1)
+    floor = _LEAST_SCORE_SO_FAR if still_going else _LEAST_SCORE
+    least, anywhere = (max(floor, min(share, most)) for most in (_SCORE_AT_THE_END, _SCORE_ANYWHERE))
     # Ordinary text stops here. Leaving folders out is slow, so it waits until there is something to explain.
     codes = code_points(rest)
-    if _covered(earlier_places(codes.repeat(worth_in_letters(codes)), least_copies - 1) >= 0).sum() < least:
+    if _covered(earlier_places(codes.repeat(worth_in_letters(codes)), uses) >= 0).sum() < least:
         return
     codes = code_points(_FOLDERS.sub(lambda found: " " * len(found[0]), rest))
     worths = worth_in_letters(codes)
     letters = codes.repeat(worths)
+    recycled = _covered(earlier_places(letters, uses) >= 0)
     stretches = [
         (start, stop)
-        for start, stop, score in _best_stretches(_covered(earlier_places(letters, least_copies - 1) >= 0))
-        if score >= (score_anywhere or max(_SCORE_ANYWHERE, _SCORE_PER_LETTER_ANYWHERE * (stop - start)))
-        or (score >= _LEAST_SCORE and len(letters) - stop <= _CLOSING_REMARK)
+        for start, stop, score in _best_stretches(recycled)
+        if score >= (least if len(letters) - stop <= _CLOSING_REMARK else anywhere)
     ]
     if not stretches:
         return
     sources, places = earlier_places(letters, 1), np.arange(len(codes), dtype=np.int32).repeat(worths)
-    del codes, letters  # a text of ten million characters must fit in a gigabyte
+    del codes, letters, recycled  # a text of ten million characters must fit in a gigabyte
     repeated, floor = _covered(sources >= 0), 0
     for start, stop in stretches:
         # The stretch begins with a third copy. The second lies just before it, and points back to the first.
@@ -74,9 +78,7 @@ def earlier_places(letters: np.ndarray, times: int) -> np.ndarray:
     earlier = np.full(len(letters), -1, np.int32)
     for block in range(0, len(letters) - PHRASE + 1, _BLOCK):
         start = max(0, block - REACH)
-        keys = letters[start : block + _BLOCK + PHRASE - 1].astype(np.uint64)
-        for doubling, multiplier in enumerate(_MULTIPLIERS):
-            keys = keys[: -(2**doubling)] * np.uint64(multiplier) + keys[2**doubling :]
+        keys = phrase_keys(letters[start : block + _BLOCK + PHRASE - 1])
         # With its place in the low bits of its hash, a phrase sorts just after its earlier selves.
         keys = np.sort((keys << np.uint64(_PLACE_BITS)) + np.arange(len(keys), dtype=np.uint64))
         gaps = keys[times:] - keys[:-times]
@@ -84,6 +86,14 @@ def earlier_places(letters: np.ndarray, times: int) -> np.ndarray:
         found = start + (keys[times:][near] % 2**_PLACE_BITS).astype(np.int64)
         earlier[found] = found - gaps[near].astype(np.int64)
     return earlier
+
+
+def phrase_keys(letters: np.ndarray) -> np.ndarray:
+    """Hash the phrase that starts at each letter."""
+    keys = letters.astype(np.uint64)
+    for doubling, multiplier in enumerate(_MULTIPLIERS):
+        keys = keys[: -(2**doubling)] * np.uint64(multiplier) + keys[2**doubling :]
+    return keys
 
 
 def _covered(starts: np.ndarray) -> np.ndarray:

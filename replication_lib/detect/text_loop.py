@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+WORD = re.compile(r"[^\W\d_]+")
 # Coarsest first: lines, sentences, clauses, words. The full stop of "12." ends no sentence.
 BREAKS = tuple(
     re.compile(pattern)

@@ -1,9 +1,9 @@
 """The detector, on a text that arrives in pieces."""
 
 from ..errors import InputError
-from .detection import checked_text, find_loops, unwanted_loops
+from .detection import checked_text, find_loops, request_of, unwanted_loops
 from .text_loop import TextLoop
-from .wanted import FENCE, Request
+from .wanted import FENCE
 
 WINDOW = 32_000  # the characters that one look reads
 _LEAST_STRIDE = 16
@@ -18,9 +18,8 @@ class LoopWatcher:
     [False, False, True]
     """
 
-    def __init__(self, prompt: str | None = None) -> None:
-        self._prompt = "" if prompt is None else checked_text("prompt", prompt)
-        self._request = Request(self._prompt)
+    def __init__(self, prompt: str | None = None, *, is_data: bool = False) -> None:
+        self._prompt, self._request, self._is_data = prompt, request_of(prompt), is_data
         self._pieces: list[str] = []
         self._pieces_read = self._unread = 0
         self._window, self._window_start, self._starts_in_code = "", 0, False
@@ -42,7 +41,7 @@ class LoopWatcher:
     def close(self, finish_reason: str | None = None) -> list[TextLoop]:
         """Return what `find_loops` gives for the whole text."""
         self._closed = True
-        return find_loops("".join(self._pieces), self._prompt, finish_reason=finish_reason)
+        return find_loops("".join(self._pieces), self._prompt, finish_reason=finish_reason, is_data=self._is_data)
 
     def _slide(self) -> None:
         text = self._window + "".join(self._pieces[self._pieces_read :])
@@ -54,7 +53,7 @@ class LoopWatcher:
 
     def _look(self) -> TextLoop | None:
         opening = FENCE if self._starts_in_code else ""
-        loops = unwanted_loops(opening + self._window, self._request, cut_off=False, still_going=True)
+        loops = unwanted_loops(opening + self._window, self._request, still_going=True, is_data=self._is_data)
         loop = next((loop for loop in loops if loop.at_end), None)
         if loop is None:
             return None

@@ -15,7 +15,6 @@ from ...decoding.remedies import setting_name
 from ...decoding.remedy_choosers import chooser, finish_under, retries_of
 from ...decoding.sampling import Chooser, Key, greedy
 from ...detect.detection import find_loops
-from ...detect.echoes import first_echo
 from ...detect.stretches import sustained_loops
 from ...heads.ablation import ablate
 from ...heads.means import Means
@@ -100,9 +99,13 @@ def judged_by_tokens(attempts: pd.DataFrame, given: int = 0) -> pd.DataFrame:
 def judged_by_detector(attempts: pd.DataFrame, vocabulary: Vocabulary) -> pd.DataFrame:
     """Add each `prompt` and `text`, the kind of its first `loop` or "", and its characters `before_loop`.
 
-    This is the guard's own alarm. A text that ran out of tokens while going over its own phrases is an "echo".
+    This is the guard's own alarm.
     """
-    table = attempts.assign(prompt=attempts.prompt_ids.map(vocabulary.decode), text=continuations(vocabulary, attempts))
+    prompts = attempts.prompt_ids.map(vocabulary.decode)
+    return with_loops(attempts.assign(prompt=prompts, text=continuations(vocabulary, attempts)))
+
+
+def with_loops(table: pd.DataFrame) -> pd.DataFrame:
     found = [_first_loop(row.text, row.prompt, row.ended) for row in table.itertuples()]
     return table.assign(loop=[kind for kind, _ in found], before_loop=[length for _, length in found])
 
@@ -110,8 +113,7 @@ def judged_by_detector(attempts: pd.DataFrame, vocabulary: Vocabulary) -> pd.Dat
 def _first_loop(text: str, prompt: str, ended: bool) -> tuple[str, int]:
     if loops := find_loops(text, prompt, finish_reason="stop" if ended else "length"):
         return loops[0].kind, loops[0].first_copy_end
-    echo = None if ended else first_echo(text, prompt)
-    return ("echo", echo.first_copy_end) if echo else ("", len(text))
+    return "", len(text)
 
 
 class _Scorer:
@@ -152,15 +154,15 @@ def _chosen(model: Model, cases: Sequence[Case], settings: Sequence[Setting]) ->
 
 
 def _guarded(model: Model, cases: Sequence[Case], setting: Setting) -> dict[Setting, list[Attempt]]:
-    rows, limits = [_row(case) for case in cases], None
-    if all(case.plain for case in cases):
-        limits = [len(row.generated) + row.remaining for row in rows]
+    rows = [_row(case) for case in cases]
+    if known := all(case.plain for case in cases):
         for row, case in zip(rows, cases, strict=True):
+            limit = len(row.generated) + row.remaining
             row.tokens[row.prompt_length :], row.ended = case.plain or ([], False)
-            row.remaining = 0
-    guards = finish_under(model, rows, setting.remedy, setting.strength, limits=limits) or []
+            row.remaining = limit - len(row.generated)
+    guards = finish_under(model, rows, setting.remedy, setting.strength, as_first_attempt=known) or []
     attempts = [
-        Attempt(row.ended, row.generated, alarms=guard.alarms, discarded=guard.discarded, gave_up=guard.gave_up)
+        Attempt(row.ended, row.generated, np.nan, np.nan, *guard.outcome)
         for row, guard in zip(rows, guards, strict=True)
     ]
     return {setting: attempts}
