@@ -12,8 +12,6 @@ from openpyxl import Workbook
 import replication_lib as rl
 from replication_lib.text.prompts import draw_prompts
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(as its header|look like rows)")
-
 TEXTS = ["null", "NA", "007", "2024-01-02", ' Indented, "quoted"; and\non two\tlines', "café 猫\u2028x", "a | text | b"]
 
 
@@ -81,7 +79,12 @@ def test_files_as_people_save_them_give_the_same_texts(tmp_path, name):
 def test_any_texts_survive_a_spreadsheet(tmp_path_factory, texts, separator, header):
     rows = [[text if name == "text" else "1" for name in header] for text in texts]
     path = write(tmp_path_factory.getbasetemp() / "any texts.csv", as_csv([header, *rows], separator))
-    assert rl.load_corpus(path) == texts
+    lines_of_rows = ["\t".join(row).split("\n") for row in rows if separator == "\t" and len(row) > 1]
+    if any(lines[1:] and all(line.count("\t") == 1 and '"' not in line for line in lines) for lines in lines_of_rows):
+        with pytest.raises(rl.InputError, match="look like rows"):
+            rl.load_corpus(path)
+    else:
+        assert rl.load_corpus(path) == texts
 
 
 def test_parquet_text_and_another_column(tmp_path):
@@ -124,13 +127,28 @@ def test_a_folder_gives_a_document_for_each_text_file_as_people_count(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.csv", "body\none\ntext\ntwo\n", "Line 3 .* is taken as its header"),
-        ("a.tsv", 'id\ttext\n1\t"Hello\n2\tworld"\n', "lines which look like rows"),
+        ("a.csv", "body\none\ntext\ntwo\n", "Line 3 .* could be the header"),
+        ("a.csv", "body\none\n\ntext\ntwo\n", "Line 4 .* could be the header"),
+        ("a.csv", "body\ntext\ntwo\n", "Line 2 .* could be the header"),
+        ("a.tsv", 'id\ttext\n1\t"Hello\n2\tworld"\n', "Line 2 .* lines which look like rows"),
     ],
 )
-def test_a_file_that_could_mean_something_else_says_how_it_was_read(tmp_path, name, content, message):
-    with pytest.warns(UserWarning, match=message):
+def test_a_file_that_could_mean_something_else_is_refused(tmp_path, name, content, message):
+    with pytest.raises(rl.InputError, match=message):
         rl.load_corpus(write(tmp_path / name, content))
+
+
+def test_texts_above_a_cell_that_looks_like_a_header_are_not_dropped_from_a_workbook(tmp_path):
+    pd.DataFrame({"body": ["one", "text", "two"]}).to_excel(tmp_path / "a.xlsx", index=False)
+    with pytest.raises(rl.InputError, match=r"Row 3 .* could be the header"):
+        rl.load_corpus(tmp_path / "a.xlsx")
+    assert rl.load_corpus(tmp_path / "a.xlsx", column="body") == ["one", "text", "two"]
+
+
+def test_a_readme_does_not_stand_in_for_the_table_beside_it(tmp_path):
+    write(tmp_path / "README.md", "About these texts."), write(tmp_path / "texts.jsonl", JSONL)
+    with pytest.raises(rl.InputError, match=r"such as texts\.jsonl"):
+        rl.load_corpus(tmp_path)
 
 
 @pytest.mark.parametrize(

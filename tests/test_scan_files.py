@@ -176,7 +176,7 @@ def test_no_name_reaches_the_terminal_raw(odd, capsys, page):
     write(f"{odd}/{odd}.png", "")
     titled = write(f"{odd}.csv", "title\ntext\nb\n")
     runs = [[odd, "--by", f"{odd}by"], [log, "--column", odd], [titled], [log, "--column", "absent"], [odd + ".tsv"]]
-    assert [main(["scan", *arguments]) for arguments in runs] == [0, 0, 0, 1, 1]
+    assert [main(["scan", *arguments]) for arguments in runs] == [0, 0, 1, 1, 1]
     assert "".join(capsys.readouterr()).replace("\n", "").isprintable()
 
 

@@ -38,6 +38,16 @@ def filled(row: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
+def refuse_texts_above(rows: Sequence[list[str]], header: str) -> None:
+    """Above a lone column's header, only one title, set off by an empty row, is surely not part of the column."""
+    titles = sum(map(bool, map(filled, rows)))
+    if titles > 1 or (titles and filled(rows[-1])):
+        raise InputError(
+            f"{header} could be the header, below a title, or a text below another header. "
+            "Remove the title, or name the real header with --column."
+        )
+
+
 def header_choices(columns: Columns) -> list[Columns]:
     """Return the names to know a header by, the surest first, since a title can be a word such as "Output"."""
     return [columns[-1:], [column for column in columns if isinstance(column, str)], columns]

@@ -102,6 +102,10 @@ def files_in(folder: Path) -> list[Path]:
     return in_natural_order(name for name in shown if name.name.lower() not in _SYSTEM_FILES)
 
 
+def is_about_the_folder(name: Path) -> bool:
+    return name.name.lower().startswith(("readme", "license"))
+
+
 def in_natural_order(names: Iterable[Path]) -> list[Path]:
     def as_people_count(name: Path) -> tuple[list[int | str], str]:
         parts = re.split(r"([0-9]+)", name.as_posix().casefold())
@@ -132,6 +136,12 @@ def _folder(folder: Path, column: str, encoding: str) -> Iterator[Record]:
     others = [name for name in names if kind_of(name) not in DOCUMENTS]
     if not texts:
         raise InputError(f'"{folder}" is a folder with no .txt or .md files. Name a file in it.')
+    tables = [name for name in others if kind_of(name) in SUFFIXES]
+    if tables and all(map(is_about_the_folder, texts)):
+        raise InputError(
+            f'In a folder, only .txt and .md files are read, and "{folder}" has none but {texts[0]} and its like. '
+            f"Name a file in it, such as {tables[0]}."
+        )
     if others:
         message = f"Only .txt and .md files are read from {folder}. Left out: {len(others):,}, such as {min(others)}."
         warnings.warn(printable(message), stacklevel=1)

@@ -1,14 +1,13 @@
 """Read a CSV or TSV file, as spreadsheets and people save them."""
 
 import csv
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple, TextIO
 
-from ..errors import InputError, printable
+from ..errors import InputError
 from .columns import (
     HEADER_WITHIN_ROWS,
     Columns,
@@ -17,6 +16,7 @@ from .columns import (
     header_choices,
     matching_columns,
     possible_headers,
+    refuse_texts_above,
 )
 from .records import LONGEST_RECORD, Record, bounded_lines
 
@@ -58,24 +58,24 @@ def spreadsheet_records(file: TextIO, columns: Columns, path: str) -> Iterator[R
                 "Remove the title above the header, or put quotes around each text."
             )
         layout = (fitting or named or headers)[0]
-        if named and layout.header_line > headers[0].header_line:
-            warnings.warn(
-                f"Line {layout.header_line} of {printable(path)} is taken as its header, and the lines above it as "
-                "titles. If they are texts, name the real header with --column.",
-                stacklevel=1,
-            )
+        if named:
+            file.seek(0)
+            above = islice(bounded_lines(file, path), layout.header_line - 1)
+            rows = [[line.strip().strip(_SEPARATORS)] for line in above if not line.startswith(_FENCE)]
+            refuse_texts_above(rows, f"Line {layout.header_line} of {path}")
     for record in _records(file, layout, path):
         if layout.separator == "\t" and _swallows_rows(record):
-            warnings.warn(
-                f"{printable(path)} has a quoted text that runs over lines which look like rows. If its quotes are "
-                "part of the texts, those rows have been joined: save the file from a spreadsheet, or as JSONL.",
-                stacklevel=1,
+            raise InputError(
+                f"{record.where} opens a quote that runs over lines which look like rows, so they could be one text "
+                "or several. Save the file as CSV with commas, or as JSONL."
             )
         yield record
 
 
 def _swallows_rows(record: Record) -> bool:
     """In a TSV written without quoting, a text's opening quote reaches to the next closing one."""
+    if any("\n" in cell and '"' in cell for cell in record.values):  # written as "", by a program that quotes
+        return False
     lines = "\t".join(record.values).split("\n")
     return len(lines) > 1 < len(record.names) and all(line.count("\t") == len(record.names) - 1 for line in lines)
 

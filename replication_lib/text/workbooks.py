@@ -16,6 +16,7 @@ from .columns import (
     header_choices,
     matching_columns,
     possible_headers,
+    refuse_texts_above,
 )
 from .records import Record
 
@@ -32,6 +33,8 @@ def workbook_records(path: Path, columns: Columns, name: str) -> Iterator[Record
             names += filter(None, max(early, key=filled, default=[]))
             continue
         header, found = early[line], True
+        if filled(header) == 1:
+            refuse_texts_above(early[:line], f'Row {line + 1} of sheet "{sheet}" in {name}')
         own_name = [] if matching_columns(header, "sheet") else [sheet]
         for number, row in enumerate(chain(early[line + 1 :], rows), start=line + 2):
             if any(row) and row != header:
