@@ -81,6 +81,34 @@ def test_the_threshold_sets_the_exit_code(no_page, tmp_path, limit, code):
     assert scan(tmp_path, [{"text": LOOP}] * 7 + [{"text": FINE}] * 93, "--fail-above", limit) == code
 
 
+def test_a_loop_leads_back_to_its_record_and_its_request(tmp_path):
+    asked = {"role": "user", "content": "What is <b>two</b> and two?"}
+    talk = {"id": "=chat-7", "messages": [*turns(FINE), asked, {"role": "assistant", "content": LOOP}]}
+    (tmp_path / "a.jsonl").write_text(json.dumps({"text": FINE}) + "\n\n" + json.dumps(talk))
+    assert main(["scan", str(tmp_path / "a.jsonl"), "--out", str(tmp_path / "out")]) == 0
+    rows = stored(tmp_path)[1].fillna("")[["record", "line", "id", "turn"]]
+    assert rows.values.tolist() == [[1, 1, "", 1], [2, 3, "'=chat-7", 1], [2, 3, "'=chat-7", 2]]
+    page = (tmp_path / "out" / "scan.html").read_text()
+    assert "a.jsonl, line 3, id =chat-7, the model’s turn 2" in page
+    assert "What is &lt;b&gt;two&lt;/b&gt; and two?" in page
+
+
+def test_the_share_cut_off_is_of_the_texts_with_a_finish_reason(tmp_path, capsys):
+    reasons = ["MAX_TOKENS", "stop", "stop", "repetition", None]
+    scan(tmp_path, [{"text": FINE, "finish_reason": reason} for reason in reasons])
+    summary, rows = stored(tmp_path)
+    assert (summary["reached_limit"], summary["with_finish_reason"]) == (1, 4)
+    assert list(rows.finish_reason.fillna("")) == ["length", "stop", "stop", "repetition", ""]
+    sentence = "limit cut off 1 of 4 texts with a finish reason, or 25.0%."
+    assert sentence in capsys.readouterr().out
+    assert sentence in (tmp_path / "out" / "scan.html").read_text()
+
+
+def test_a_group_is_one_however_its_accents_are_encoded():
+    records = [{"text": FINE, "town": town} for town in ("Z\u00fcrich", "Zu\u0308rich")]
+    assert list(rl.scan(records, by="town").by_town) == ["Z\u00fcrich"] * 2
+
+
 def test_rotations_of_a_unit_count_as_one(tmp_path):
     scan(tmp_path, [{"text": (UNIT * 5)[shift:]} for shift in (0, 3, 9)])
     assert "<td>3</td>\n      <td>26</td>" in (tmp_path / "out" / "scan.html").read_text()

@@ -84,6 +84,7 @@ ANSWERS = {
     "history and output": lambda text: {"messages": HISTORY, "output": blocks(text_block(text))},
     "history and own name": lambda text: {"messages": HISTORY, "LLM Answer": text, "expected_output": PASTED},
     "proxy": lambda text: {"request": {"body": json.dumps({"messages": HISTORY})}, "response": json.dumps(chat(text))},
+    "guarded": lambda text: {"time": 1, "request": {"messages": HISTORY}, "response": chat(text), "guard": "passed"},
     "flattened": lambda text: {"request.messages": HISTORY, "response.body.choices": chat(text)["choices"]},
     "multiple choice": lambda text: {"question": PASTED, "choices": [PASTED, "b"], "response": text},
     "rendered": lambda text: {"messages": [ASKED, said(text)], "text": f"<user>{PASTED}<model>{text}"},
@@ -112,6 +113,10 @@ def test_the_models_answer_is_read_and_nothing_else(layout, tmp_path):
         (candidate({"text": LOOP, "thought": True}, {"text": FINE}), "reasoning"),
         (items({"type": "reasoning", "summary": [{"type": "summary_text", "text": LOOP}]}, item(FINE)), "reasoning"),
         ({"response": "", "thinking": LOOP, "done": True}, "reasoning"),
+        (chat(f"<think>{LOOP}</think>{FINE}"), "reasoning"),
+        (chat(f"<think>{FINE}</think>{LOOP}"), "answer"),
+        ({"text": f"[THINK]{LOOP}"}, "reasoning"),
+        ({"text": f"<|channel|>analysis<|message|>{LOOP}"}, "reasoning"),
         ({"messages": [ASKED, said([{"type": "reasoning", "reasoning": LOOP}, text_block(FINE)])]}, "reasoning"),
         (chat(FINE, tool_calls=[call({"note": LOOP})]), "tool_arguments"),
         (chat(function_call={"name": "run", "arguments": '{"depth":' + "\n" * 500 + "1}"}), "tool_arguments"),
@@ -237,6 +242,48 @@ def test_failed_requests_are_left_out_and_never_stand_in_for_their_history():
 
 
 @pytest.mark.parametrize(
+    "failed",
+    [
+        {"call_type": "acompletion", "status": "failure", "messages": HISTORY, "response": {}, "error_str": LOOP},
+        {"status": "Bad Request: too long", "request": {"contents": HISTORY}, "response": {}},
+        {"status": "Bad Request: too long", "request": {"contents": HISTORY}},
+        {"status": "", "request": {"contents": HISTORY}, "response": {"usageMetadata": {"promptTokenCount": 3}}},
+        {"prompt": "When?", "exception": "TimeoutError"},
+        {"type": "error", "message": "Overloaded"},
+    ],
+)
+def test_one_failed_request_does_not_refuse_a_log(failed):
+    assert list(rl.scan([chat(FINE), failed, chat(FINE)]).record) == [1, 3]
+
+
+@pytest.mark.parametrize(
+    ("records", "name"),
+    [
+        ([{"type": "queued", "content": LOOP}], 'type "queued"'),
+        ([{"role": "customer", "content": LOOP}], 'role "customer"'),
+        ([{"role": "customer", "text": LOOP}], 'role "customer"'),
+        ([{"messages": [ASKED, {"role": "agent", "content": LOOP}]}], 'role "agent"'),
+        ([{"conversations": [{"from": "human", "value": "Hi"}, {"from": "bard", "value": LOOP}]}], 'from "bard"'),
+        ([blocks(text_block(FINE), {"type": "musing", "text": LOOP})], 'type "musing"'),
+        ([{"type": "agent.note", "data": {"content": LOOP}}], 'type "agent.note"'),
+        ([{"type": "response_item", "payload": {"type": "note", "text": LOOP}}], 'type "note"'),
+        ([{"type": "PROBE", "traceId": "a", "output": LOOP}], 'type "PROBE"'),
+        ([{"type": "stdout", "output": LOOP}, ASKED], 'type "stdout"'),
+        ([ASKED, {"speaker": "caller", "text": LOOP}], 'speaker "caller"'),
+    ],
+)
+def test_text_under_a_role_or_type_that_is_not_known_is_refused_by_name(records, name):
+    with pytest.raises(rl.InputError, match=f"has text under the {name}"):
+        rl.scan([chat(FINE), *records])
+
+
+def test_such_text_is_scanned_when_it_is_named_and_a_table_may_have_a_column_of_types():
+    record = {"messages": [ASKED, {"role": "agent", "content": LOOP}]}
+    assert list(rl.scan([record], column="messages[?role=='agent'].content").characters) == [len(LOOP)]
+    assert list(rl.scan([{"type": "essay", "speaker": "Ann", "text": LOOP}]).loops) == [1]
+
+
+@pytest.mark.parametrize(
     ("column", "lengths"),
     [
         ("A.B", [1]),
@@ -276,8 +323,8 @@ def test_with_a_message_on_each_line_the_users_lines_are_left_out(column):
 
 def test_in_a_log_of_events_only_the_models_are_read():
     events = [
-        {"type": "queued", "content": LOOP},
-        {"role": "customer", "content": LOOP},
+        {"type": "queue-operation", "sessionId": "a", "content": LOOP},
+        ASKED,
         {"payload": {"type": "function_call", "name": "run", "arguments": json.dumps({"note": LOOP})}},
         {"payload": {"type": "function_call_output", "output": LOOP}},
         {"payload": item(FINE)},
@@ -289,10 +336,11 @@ def talk(*answers):
     return [turn for answer in answers for turn in ({"role": "user", "content": "Go on."}, said(answer))]
 
 
-def work(*steps):
-    turns = [{"role": "user", "content": "Fix it."}]
-    for command, result in steps:
-        turns += [said("Checking.", tool_calls=[call({"command": command})]), {"role": "tool", "content": result}]
+def work(*steps, label=None, request="Fix it."):
+    turns = [{"role": "user", "content": request}]
+    for number, (command, result) in enumerate(steps):
+        arguments = ({"command": command} if command else {}) | ({label: f"Try no. {number}"} if label else {})
+        turns += [said("Checking.", tool_calls=[call(arguments)]), {"role": "tool", "content": result}]
     return turns
 
 
@@ -316,8 +364,20 @@ def as_growing_history(turns):
         (talk(FINE, FINE, "Or at seven.", FINE), "0000"),
         (talk(*["Yes."] * 4), "0000"),
         (work(*[("ls", "empty")] * 4), "0011"),
-        (work(*[("ls", "empty"), ("pwd", "/")] * 3), "000001"),
-        (work(*[("status", f"{done}%") for done in range(6)]), "000001"),
+        (work(*[("ls", "empty"), ("pwd", "/")] * 3), "000011"),
+        (work(*[("status", f"{done}%") for done in range(6)]), "000000"),
+        (work(*[("status", "running")] * 2, ("status", "done"), ("fetch", "42")), "0000"),
+        (work(*[("status", f"Rows: {rows}") for rows in range(4)]), "0000"),
+        (work(*[(f"open {page}", f"Page {page}") for page in "abcdefg"] * 3), "0" * 14 + "1" * 7),
+        (work(*[step for name in "abc" for step in ((f"edit {name}", "Saved"), ("test", "Passed"))]), "000000"),
+        (work(("ls", "a b"), ("cat a", "1"), ("cat b", "2"), ("ls", "a b"), ("ls", "a b"), ("ls", "a b")), "000001"),
+        (work(*[("test", f"1 failed in {seconds}s") for seconds in (0.98, 1.02, 0.5)]), "001"),
+        (work(*[("make", "No rule")] * 3, label="description"), "001"),
+        (work(*[("make", "No rule"), (None, "")] * 3, label="thought"), "000010"),
+        (work(*[(None, "")] * 4, label="thought"), "0000"),
+        (work(*[(None, "Added")] * 4, label="description"), "0000"),
+        ([turn for ask in "ABC" for turn in work(("ls", "empty"), request=ask)], "000"),
+        ([turn for ask in "AAA" for turn in work(("ls", "empty"), request=ask)], "001"),
         (work(*[(f"cat {name}", "") for name in "abcd"]), "0000"),
     ],
 )
@@ -326,6 +386,20 @@ def test_the_same_turn_again_is_a_loop_however_the_conversation_is_logged(logged
     assert "".join(map(str, table.loops)) == loops
     assert set(table.kind.dropna()) <= {"across_turns"}
     assert rl.scan(logged(turns), exact_only=True).loops.sum() == 0
+
+
+def test_results_are_matched_to_their_calls_in_whatever_order_they_come():
+    calls = [call({"command": name}) | {"id": name} for name in ("ls", "pwd")]
+    results = [{"role": "tool", "tool_call_id": name, "content": name.upper()} for name in ("ls", "pwd")]
+    turns = [turn for order in (1, -1, 1) for turn in (said(tool_calls=calls), *results[::order])]
+    assert list(rl.scan([{"messages": turns}]).loops) == [0, 0, 1]
+
+
+def test_the_same_calls_again_in_one_batch_are_a_loop_unless_they_bring_news():
+    calls = [call({"port": "Leith"}, "tide"), call({"port": "Leith"}, "wind")] * 3
+    news = [{"role": "tool", "content": f"Reading {number}"} for number in range(6)]
+    records = [chat(tool_calls=calls), chat(tool_calls=calls[:4]), {"messages": [ASKED, said(tool_calls=calls), *news]}]
+    assert list(rl.scan(records).loops) == [1, 0, 0]
 
 
 def test_separate_requests_and_conversations_may_get_the_same_answer():
@@ -395,8 +469,9 @@ def test_tables_and_objects_in_python_are_read_like_files():
 
 
 @pytest.mark.skipif(not CASES.is_dir(), reason="the logs shaped after bug reports are not beside this checkout")
-def test_logs_shaped_after_bug_reports_get_the_right_verdicts(monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["check.py"])
+@pytest.mark.parametrize("folder", [CASES, CASES / "open"], ids=["cases", "open"])
+def test_logs_shaped_after_bug_reports_get_the_right_verdicts(folder, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["check.py", str(folder)])
     monkeypatch.setattr("replication_lib.detect.scan.outputs.scan_page", lambda *_: "")  # the slow part, tested apart
     with pytest.raises(SystemExit) as exit_:
         runpy.run_path(str(CASES / "check.py"))

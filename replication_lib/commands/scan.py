@@ -24,7 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--min-copies", type=int, default=3, metavar="N", help="the fewest copies in a loop (default: 3)")
     add("--min-bytes", type=int, default=60, metavar="N", help="a loop's least length in UTF-8 (default: 60)")
     add("--exact-only", action="store_true", help="count only identical copies within one text")
-    add("--format", help="read as jsonl, json, csv, tsv, parquet, xlsx, txt (a text a line) or md (one text)")
+    add("--format", help="read as jsonl, json, csv, tsv, parquet, xlsx, eval, txt (a text a line) or md (one text)")
 
 
 def carry_out(options: Namespace) -> int:

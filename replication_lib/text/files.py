@@ -92,7 +92,7 @@ def open_text(path: Path, encoding: str, name: str) -> Iterator[TextIO]:
 def _lines(file: TextIO, columns: Columns, path: str) -> Iterator[Record]:
     for number, line in enumerate(bounded_lines(file, path), start=1):
         if line.strip():
-            yield Record([str(columns[-1])], [line.removesuffix("\n")], f"Line {number} of {path}")
+            yield Record([str(columns[-1])], [line.removesuffix("\n")], f"Line {number} of {path}", number)
 
 
 def files_in(folder: Path) -> list[Path]:

@@ -7,12 +7,12 @@ from typing import Any, TextIO
 
 from ..errors import InputError
 from .columns import Columns
-from .records import Record, bounded_lines, nested_record, stream_error
+from .records import STREAM_PIECE, Record, bounded_lines, nested_record
 
 LARGEST_JSON = 250_000_000  # characters: unlike JSON Lines, it is parsed whole
 
 # A number stays as it was written, and NaN is how pandas users write a missing value.
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda name: None if name == "NaN" else name)
+DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda name: None if name == "NaN" else name)
 _NOT_SPACE = re.compile(r"[^\s\ufeff]")  # files that were joined keep their byte-order marks
 _SERVER_EVENT = re.compile(r"(data|event):")
 _RESPONSE_KEYS = {"text", "content", "message", "choices", "candidates", "output", "body"}
@@ -30,21 +30,29 @@ def json_line_records(file: TextIO, columns: Columns, path: str) -> Iterator[Rec
         if start := _NOT_SPACE.search(line):
             where = f"Line {number} of {path}"
             try:
-                fields = _DECODER.decode(line[start.start() :])
+                fields = DECODER.decode(line[start.start() :])
             except json.JSONDecodeError as error:
                 if _SERVER_EVENT.match(line):
-                    raise stream_error(where) from error
+                    raise InputError(f"{where} {STREAM_PIECE}") from error
                 raise InputError(f"{where} is not JSON ({error.msg}). Write one object a line.") from error
             if not isinstance(fields, dict):
                 raise InputError(f'{where} is not a JSON object. Write each line as {{"{columns[-1]}": "..."}}.')
-            yield nested_record(fields, where)
+            yield nested_record(fields, where, number)
 
 
-def json_records(file: TextIO, columns: Columns, path: str, are_rows: AreRows = have_a_column) -> Iterator[Record]:
+def json_records(
+    file: TextIO,
+    columns: Columns,
+    path: str,
+    are_rows: AreRows = have_a_column,
+    is_row: Callable[[Any], bool] = lambda value: False,
+) -> Iterator[Record]:
     text = file.read(LARGEST_JSON + 1)
     if len(text) > LARGEST_JSON:
         raise InputError(f"{path} has over {LARGEST_JSON:,} characters, the limit for JSON. Save it as .jsonl.")
-    rows = (row for value in _values(text, path) for row in _rows(value, columns, are_rows))
+    rows = (
+        row for value in _values(text, path) for row in ([value] if is_row(value) else _rows(value, columns, are_rows))
+    )
     for number, row in enumerate(rows, start=1):
         where = f"Item {number} of {path}"
         if not isinstance(row, dict | str | None):
@@ -57,7 +65,7 @@ def _values(text: str, path: str) -> Iterator[Any]:
     end = 0
     while start := _NOT_SPACE.search(text, end):
         try:
-            value, end = _DECODER.raw_decode(text, start.start())
+            value, end = DECODER.raw_decode(text, start.start())
         except json.JSONDecodeError as error:
             raise InputError(f"Line {error.lineno} of {path} is not JSON ({error.msg}). Export it again.") from error
         yield value

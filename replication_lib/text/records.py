@@ -8,6 +8,10 @@ from ..errors import InputError
 from .columns import Columns, column_error, matching_columns
 
 LONGEST_RECORD = 100_000_000  # characters
+STREAM_PIECE = (
+    "is a piece of a streamed response, and a loop shows only in the whole. "
+    "Join each response's pieces into one record, or log with streaming off."
+)
 
 
 class Record(NamedTuple):
@@ -20,6 +24,7 @@ class Record(NamedTuple):
     names: Sequence[str]
     values: Sequence[Any]
     where: str  # such as "Line 3 of texts.csv"
+    line: int | None = None  # where it starts, in a file that has lines or numbered rows
 
     def has(self, column: str) -> bool:
         return bool(self._matches(column))
@@ -76,8 +81,8 @@ def _loosely(name: str) -> str:
     return name.strip().casefold()
 
 
-def nested_record(fields: dict[str, Any], where: str) -> Record:
-    return Record(list(fields), list(fields.values()), where)
+def nested_record(fields: dict[str, Any], where: str, line: int | None = None) -> Record:
+    return Record(list(fields), list(fields.values()), where, line)
 
 
 def well_formed(text: str) -> str:
@@ -91,10 +96,3 @@ def bounded_lines(file: TextIO, path: str) -> Iterator[str]:
         if len(line) > LONGEST_RECORD:
             raise InputError(f"{path} has a line of over {LONGEST_RECORD:,} characters, the limit. Split it.")
         yield line
-
-
-def stream_error(where: str) -> InputError:
-    return InputError(
-        f"{where} is a piece of a streamed response, and a loop shows only in the whole. "
-        "Join each response's pieces into one record, or log with streaming off."
-    )

@@ -122,7 +122,7 @@ def _records(file: TextIO, layout: _Layout, path: str) -> Iterator[Record]:
                         f"Line {line} of {path} does not fit the header (cells: {len(row)}, columns: {named_width}). "
                         "Quote any text that holds a separator or a line break, and remove notes below the table."
                     )
-                yield Record(layout.header[:named_width], row[:named_width], f"Line {line} of {path}")
+                yield Record(layout.header[:named_width], row[:named_width], f"Line {line} of {path}", line)
             line = layout.header_line + reader.line_num + 1
     except csv.Error as error:
         if "field limit" in str(error):

@@ -40,7 +40,7 @@ def workbook_records(path: Path, columns: Columns, name: str) -> Iterator[Record
             if any(row) and row != header:
                 cells = (row + [""] * len(header))[: len(header)]
                 where = f'Row {number} of sheet "{sheet}" in {name}'
-                yield Record(header + ["sheet"] * len(own_name), cells + own_name, where)
+                yield Record(header + ["sheet"] * len(own_name), cells + own_name, where, number)
     if not found:
         raise column_error(names, str(columns[-1]), name)
 

@@ -10,10 +10,11 @@ from jmespath.exceptions import JMESPathError
 from ...errors import InputError, first_line
 from ...text.columns import Columns, column_error
 from ...text.records import Record
-from .chat_logs import Reading, may_lack_answer
-from .log_fields import Meaning, meaning_of, parsed_cell
-from .log_walk import Walk
-from .turns import CONTENT_KEYS, MODEL, REASONING_KEYS, Turn, finish_reason, plain_key, read_turn, speaker
+from .answers import best_answer, in_answer
+from .columns import may_lack_answer, read_request
+from .messages import finish_reason, read_turn, speaker
+from .names import UnreadableError, meaning, parsed_cell, plain_key
+from .turns import MODEL, Form, Reading, Turn
 
 _NAME = re.compile(r'"([^"]+)"|([A-Za-z_]\w*)\b(?!\()')
 _Owners = dict[int, tuple[str | None, str | None]]  # by a value's id: who wrote it, and why it ended
@@ -38,8 +39,7 @@ class NamedField:
         if value is None and not is_named:
             if not (may_lack_answer(fields) or (self._is_path and self._root in fields)):
                 raise self.missing(record)
-            return Reading("", [], [])
-        walk = Walk(record.where, by_hand=True)
+            return Reading()
         key = self.column.rpartition(".")[2]
         owners: _Owners = {}
         _note_owners(fields, None, None, owners, deep=self.column not in fields)
@@ -47,14 +47,14 @@ class NamedField:
             value = [item for item in value if not item or owners.get(id(item), (None,))[0] in (None, MODEL)]
         who, finish = owners.get(id(value), (None, None)) if value else (None, None)
         if who not in (None, MODEL):
-            return Reading("", [], [read_turn(value, str(who))], is_transcript=True, is_message=is_named)
-        found = walk.output(key, value, self.column)
-        if not found and walk.conversations:
-            history = walk.conversation(must_choose=True)[1]
-            return Reading(self.column, [], history, is_transcript=True, is_message=walk.is_message)
-        if not found and value != [] and not may_lack_answer(fields):
-            raise InputError(f'{record.where} has no text in "{self.column}". Choose another column with --column.')
-        turns = found.turns if found else []
+            return Reading(Form.EVENT if is_named else Form.HISTORY, turns=[read_turn(value, str(who))])
+        found = in_answer(key, value, self.column)
+        answer = best_answer(found)
+        if found and not answer:
+            return Reading(found[0].form, self.column, found[0].turns)
+        if not answer and value != [] and not may_lack_answer(fields):
+            raise UnreadableError(f'has no text in "{self.column}". Choose another column with --column.')
+        turns = answer.turns if answer else []
         if isinstance(value, list) and len(value) == len(turns):
             finishes = [owners.get(id(item), (None, finish))[1] for item in value]
         else:
@@ -62,10 +62,12 @@ class NamedField:
         turns = [
             turn._replace(finish_reason=turn.finish_reason or end) for turn, end in zip(turns, finishes, strict=True)
         ]
-        if plain_key(key) in REASONING_KEYS:
+        if meaning("fields", key) == "reasoning":
             turns = [Turn(reasoning=turn.answer + turn.reasoning, finish_reason=turn.finish_reason) for turn in turns]
-        history = self._request(record, fields)
-        return Reading(self.column, turns, history, is_message=(walk.is_message or bool(who)) and not history)
+        request = self._request(fields)
+        if answer and len(turns) == 1 and not request and (who or answer.form is Form.EVENT):
+            return Reading(Form.EVENT, self.column, turns)
+        return Reading(Form.REQUEST, self.column, request, turns)
 
     def missing(self, record: Record) -> InputError:
         error = column_error(record.dotted_names(), self.column, record.where)
@@ -87,20 +89,18 @@ class NamedField:
                 f'"{self.column}" cannot be applied to {record.where} ({first_line(error)}). Correct --column.'
             ) from error
 
-    def _request(self, record: Record, fields: dict[str, Any]) -> list[Turn]:
-        walk, own = Walk(record.where), {plain_key(self._root), plain_key(self.column)}
-        for key, value in fields.items():
-            if meaning_of(key) in (Meaning.REQUEST, Meaning.CONVERSATION) and plain_key(key) not in own:
-                with suppress(InputError):  # a damaged request does not keep its answer from being read
-                    walk.note_request(key, value, key)
-        return walk.request(walk.conversation(must_choose=False)[1])
+    def _request(self, fields: dict[str, Any]) -> list[Turn]:
+        own = {plain_key(self._root), plain_key(self.column)}
+        with suppress(UnreadableError):  # a damaged request does not keep its answer from being read
+            return read_request({key: value for key, value in fields.items() if plain_key(key) not in own})[0]
+        return []
 
 
 def _note_owners(node: Any, who: str | None, finish: str | None, owners: _Owners, *, deep: bool) -> None:
     if isinstance(node, dict):
         own, finish = speaker(node), finish_reason(node) or finish
         for key, value in node.items():
-            owner = own if own and plain_key(key) in CONTENT_KEYS else who
+            owner = own if own and meaning("fields", key) == "answer" else who
             owners[id(value)] = (owner, finish)
             if deep:
                 _note_owners(value, owner, finish, owners, deep=True)

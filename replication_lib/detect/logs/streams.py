@@ -1,22 +1,24 @@
 """Notice a log of streamed pieces, in which no loop could be seen."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from ...text.records import stream_error
+from ...text.records import STREAM_PIECE
+from .names import UnreadableError
 from .turns import Turn
 
 _LONGEST_PIECE = 100  # bytes. A longer text that is marked as unfinished is a response that the server gave up on.
 _FALSE = (False, "false", "False", "FALSE")
 
 
-def refuse_piece(node: dict[str, Any], where: str) -> None:
+def refuse_piece(node: dict[str, Any]) -> None:
     """Refuse an object that can only be a piece."""
     kind = node.get("type") or node.get("object")
     named = isinstance(kind, str) and kind.endswith(("_delta", ".delta", "completion.chunk", "message_start"))
     holds = isinstance(node.get("delta"), dict) and not node.get("message")
     token = isinstance(node.get("token"), dict) and "generated_text" in node
     if named or token or (holds and not node.get("text")):
-        raise stream_error(where)
+        raise UnreadableError(STREAM_PIECE)
 
 
 class PieceWatch:
@@ -26,13 +28,13 @@ class PieceWatch:
         self._unfinished = 0
         self._id: Any = None
 
-    def see(self, fields: dict[str, Any], responses: list[Turn], where: str) -> None:
+    def see(self, fields: dict[str, Any], turns: Sequence[Turn]) -> None:
         says_so = fields.get("done") in _FALSE or fields.get("stop") in _FALSE
         choices = fields.get("choices") or fields.get("candidates")
         choice = choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else None
         if not (says_so or choice or self._unfinished):
             return
-        size = sum(len(text.encode()) for turn in responses for _, text in turn.parts())
+        size = sum(len((turn.reasoning + turn.answer).encode()) + len(turn.calls) for turn in turns)
         if choice:
             is_stream = self._continues(fields, choice)
         else:
@@ -40,7 +42,7 @@ class PieceWatch:
             self._unfinished = self._unfinished + bool(size) if says_so and size < _LONGEST_PIECE else 0
             is_stream = bool(closes) or self._unfinished > 1
         if is_stream:
-            raise stream_error(where)
+            raise UnreadableError(STREAM_PIECE)
 
     def _continues(self, fields: dict[str, Any], choice: dict[str, Any]) -> bool:
         """Pieces share their response's id, and only the last has a finish reason."""

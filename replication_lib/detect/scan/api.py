@@ -17,7 +17,8 @@ from .findings import what_was_read
 from .scan import Scan
 from .sources import Source, sources
 
-_TYPES = {"onset": "Int64", "period": "Int64", "copies": "float64", "end": "Int64"}
+_TYPES = {"onset": "Int64", "period": "Int64", "copies": "float64", "end": "Int64", "line": "Int64"}
+_TYPES |= {"id": "string", "finish_reason": "string"}
 
 
 def scan(

@@ -18,10 +18,18 @@ def summary(tally: Tally) -> list[str]:
     whole = tally.rates().iloc[0]
     return [
         f"Texts with a loop: {whole.looping:,} of {whole.texts:,}, or {rate(whole)}.",
+        *token_limit(tally),
         *what_was_read(tally),
         *([f"By kind: {_counts(tally.kinds)}. By part: {_counts(tally.parts)}."] if whole.looping else []),
         *measures(tally),
     ]
+
+
+def token_limit(tally: Tally) -> list[str]:
+    if not (known := tally.having["a finish reason"]):
+        return []
+    texts = counted(known, "text") + (" with a finish reason" if known < tally.places.total() else "")
+    return [f"The token limit cut off {tally.reached_limit:,} of {texts}, or {percent(tally.reached_limit / known)}."]
 
 
 def measures(tally: Tally) -> list[str]:
@@ -53,6 +61,8 @@ def what_was_read(tally: Tally) -> list[str]:
         sentences.append(f"Left out: {counted(tally.without_answer, 'record')} with no answer from the model.")
     if tally.resent:
         sentences.append(f"Left out: {counted(tally.resent, 'turn')} sent again as history, and already counted.")
+    if tally.copies:
+        sentences.append(f"Left out: {counted(tally.copies, 'record')} whose answer an earlier one has.")
     if names := [shortened(name, 100) for name in tally.files_left_out]:
         sentences.append(f"Left out: {counted(len(names), 'file')} in which no answer was found: {_some(names)}.")
     if tally.end_in_request:

@@ -47,7 +47,8 @@ def write_scan(scan: Scan, paths: Sequence[Path], out: Path, encoding: str, file
 
 
 def _totals(tally: Tally) -> dict[str, Any]:
-    counts = {name: getattr(tally, name) for name in ("records", "blank", "without_answer", "resent", "files")}
+    names = ("records", "blank", "without_answer", "resent", "copies", "files", "reached_limit")
+    counts = {name: getattr(tally, name) for name in names} | {"with_finish_reason": tally.having["a finish reason"]}
     totals = json.loads(tally.rates().iloc[0].drop(["column", "value"]).to_json(double_precision=15))
     return counts | totals | {"read": tally.places, "kinds": tally.kinds, "parts": tally.parts}
 

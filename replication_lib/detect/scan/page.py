@@ -1,6 +1,7 @@
 """The page of a scan."""
 
 from html import escape
+from pathlib import PurePath
 
 import numpy as np
 import pandas as pd
@@ -12,13 +13,15 @@ from ...report.marked_text import TEXT_STYLE, aside, span, with_visible_whitespa
 from ...report.pages import render_page
 from ...report.plots import plot_means
 from ...report.wording import counted, listed, percent
-from ..logs.turns import ANSWER
-from .findings import GROUPS_SHOWN, measures, rates_table, shortened, what_was_read
+from .findings import GROUPS_SHOWN, measures, rates_table, shortened, token_limit, what_was_read
 from .scan import Scan
 from .tally import SHOWN_CHARACTERS, Example, Tally
-from .verdicts import ACROSS_TURNS, Shown
+from .verdicts import ACROSS_TURNS, ANSWER, Shown
 
-_KEY = "Below, the first copy is dark orange. Exact copies then alternate in shade, and near-copies are all light."
+_KEY = (
+    "Below, the request is grey and the first copy is dark orange. "
+    "Exact copies then alternate in shade, and near-copies are all light."
+)
 _CONTEXT = 160
 _COPY_CHARACTERS = 400
 _WHAT_THE_MODEL_DOES = {
@@ -26,18 +29,18 @@ _WHAT_THE_MODEL_DOES = {
     "counting": "writes the same thing, with a number that changes",
     "template": "keeps one frame and swaps a few words in it",
     "reworded": "says the same again in other words",
-    ACROSS_TURNS: "gives the same answer, or makes the same tool call, turn after turn",
+    ACROSS_TURNS: "gives the same answer, or makes the same tool call, again and again with nothing new",
 }
 
 
 def scan_page(scan: Scan, tally: Tally, name: str) -> str:
     rates = tally.rates()
-    parts: list[Block | go.Figure] = [answer(*_in_plain_words(tally, rates.iloc[0]))]
+    parts: list[Block | go.Figure] = [answer(*_in_plain_words(tally, rates.iloc[0]), *token_limit(tally))]
     parts += [heading("What was read"), note(*what_was_read(tally)), _what_counts(scan, rates.iloc[0])]
     if tally.kinds:
         parts += [heading("What the loops look like"), _kinds_table(tally), note(_KEY)]
     for kind, _ in tally.kinds.most_common():
-        examples = "".join(_example(example, with_file=tally.files > 1) for example in tally.examples[kind])
+        examples = "".join(map(_example, tally.examples[kind]))
         parts += [heading(f"{_label(kind)}: the model {_WHAT_THE_MODEL_DOES[kind]}", 3), Block(examples, "")]
     for column, groups in rates[1:].groupby("column"):
         parts += [
@@ -123,11 +126,10 @@ def _label(kind: str) -> str:
     return kind.replace("_", " ").capitalize()
 
 
-def _example(example: Example, *, with_file: bool) -> str:
+def _example(example: Example) -> str:
     loop, part, text, copies = example.shown
-    where = f"{shortened(example.file, 60)}, record" if with_file else "Record"
     if loop.kind == ACROSS_TURNS:
-        size = f"the same for {copies:,.0f} turns or more"
+        size = f"the same {copies:,.0f} times so far"
     else:
         size = f"{copies:,.0f} copies" if loop.kind == "exact" else counted(loop.length, "character")
         size += f", from character {loop.onset:,}"
@@ -139,9 +141,30 @@ def _example(example: Example, *, with_file: bool) -> str:
         shown += len(copy)
     marked += [_skipped(loop.length - shown, " of the loop")]
     marked += [span("after the loop", text[loop.end : loop.end + _CONTEXT]), _skipped(len(text) - loop.end - _CONTEXT)]
-    title = escape(f"{where} {example.record:,}, in the {part.replace('_', ' ')}: {size}")
-    style = f"{TEXT_STYLE};margin:.2em 0 1.2em"
-    return f'<b>{title}</b><div data-kind="{loop.kind}" style="{style}">{"".join(marked)}</div>'
+    title = escape(f"In the {part.replace('_', ' ')}: {size}")
+    return (
+        f'<b>{title}</b><div style="overflow-wrap:anywhere">{escape(_where(example))}</div>{_request(example.request)}'
+        f'<div data-kind="{loop.kind}" style="{TEXT_STYLE};margin:.2em 0 1.2em">{"".join(marked)}</div>'
+    )
+
+
+def _where(example: Example) -> str:
+    origin = example.origin
+    # The page may be passed on, so it does not give away where the logs lay.
+    file = PurePath(origin.file)
+    places = [shortened(str(PurePath(*file.parts[-2:]) if file.is_absolute() else file), 120)]
+    places.append(f"line {origin.line:,}" if origin.line else f"record {origin.record:,}")
+    places += [f"id {shortened(origin.id, 80)}"] * bool(origin.id)
+    return ", ".join([*places, f"the model’s turn {example.turn:,}"])
+
+
+def _request(request: str | None) -> str:
+    """Show both ends of a long one, since the question may stand before a document or after it."""
+    if not request:
+        return ""
+    start, end = request[:_CONTEXT], request[max(_CONTEXT, len(request) - _CONTEXT) :]
+    marked = span("prompt", start) + _skipped(len(request) - 2 * _CONTEXT) + span("prompt", end)
+    return f'<div style="{TEXT_STYLE};margin:.2em 0">{marked}</div>'
 
 
 def _first_copies(shown: Shown) -> list[str]:

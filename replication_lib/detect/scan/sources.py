@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from ...errors import InputError, printable
 from ...text.columns import Columns, matching_columns
@@ -22,18 +22,31 @@ from ...text.files import (
     file_records,
     files_in,
     in_natural_order,
+    is_about_the_folder,
     kind_of,
     open_text,
     typed_path,
     whole_text,
 )
-from ...text.json_records import json_records
+from ...text.json_records import have_a_column, json_records
 from ...text.records import Record, bounded_lines
-from ..logs.log_fields import are_records
+from ..logs.layouts import recognise
+from ..logs.messages import is_conversation
+from ..logs.names import TABLE, meaning
+from .archives import sample_records
 
 STANDARD_INPUT = Path("-")
 SUMMARY, TEXTS, RATES, PAGE = OUTPUTS = ("scan.json", "scan-texts.csv", "scan-rates.csv", "scan.html")
-FORMATS = tuple(suffix[1:] for suffix in (*SUFFIXES, ".md"))
+_LOGS = (*SUFFIXES, ".eval", ".traj")
+FORMATS = tuple(suffix[1:] for suffix in (*_LOGS, ".md"))
+# By these a reader knows a header, and tells a record from a wrapper around many.
+ANSWER_COLUMNS: Columns = (
+    *("choices", "response.choices", "response.body.choices", "messages", "candidates"),
+    *("response", "output", "completion", "generation", "generated_text", "output_text", "reply", "resps"),
+    *("role", "message.role", "message.content", "gen_ai.output.messages"),
+    re.compile(TABLE["columns"]["maybe_answer"], re.IGNORECASE),
+    "text",
+)
 _RUN_TABLE = Path("tables", "loops.parquet")
 _COMPRESSIONS = {b"\x1f\x8b": ".gz", b"\x28\xb5\x2f\xfd": ".zst"}
 _BINARY_KINDS = {b"PAR1": ".parquet", b"PK\x03\x04": ".xlsx"}
@@ -81,7 +94,7 @@ def _file(path: Path, kind: str | None, encoding: str) -> Source:
     kind = kind or kind_of(path)
     if kind[1:] not in FORMATS:
         raise InputError(
-            f"{path} is not a kind of file that can be read. Save it as {', '.join(SUFFIXES)}, "
+            f"{path} is not a kind of file that can be read. Save it as {', '.join(_LOGS)}, "
             "or say which it is with --format."
         )
     return Source(str(path), partial(_records, path, kind, str(path), encoding), by_line=kind == ".txt")
@@ -90,11 +103,27 @@ def _file(path: Path, kind: str | None, encoding: str) -> Source:
 def _records(path: Path, kind: str, name: str, encoding: str, columns: Columns) -> Iterator[Record]:
     if kind == ".md":
         yield Record([str(columns[-1])], [whole_text(path, encoding, name)], name)
-    elif kind == ".json":
+    elif kind == ".eval":
+        yield from sample_records(path, name)
+    elif kind in (".json", ".traj"):
         with open_text(path, encoding, name) as file:
-            yield from json_records(file, columns, name, are_records)
+            yield from json_records(file, columns, name, _are_records, partial(_is_one_record, columns))
     else:
         yield from file_records(path, kind, name, columns, encoding, nested=True)
+
+
+def _is_one_record(columns: Columns, value: Any) -> bool:
+    """A record in a known layout is not taken apart, unless the user has named a column."""
+    layout = recognise(value) if isinstance(value, dict) and columns is ANSWER_COLUMNS else None
+    return layout is not None and "records" not in layout
+
+
+def _are_records(key: str, rows: list[Any], columns: Columns, name: str | None) -> bool:
+    """Whether this list in a JSON file holds the log's records, and is not one record's turns or choices."""
+    if meaning("columns", key) not in (None, "envelope") or is_conversation(rows):
+        return False
+    has_known_field = any(meaning("columns", inner) for inner in rows[0])
+    return have_a_column(key, rows, columns, name) or (name is None and has_known_field)
 
 
 def _folder(folder: Path, encoding: str) -> Iterator[tuple[Path, Source]]:
@@ -103,11 +132,11 @@ def _folder(folder: Path, encoding: str) -> Iterator[tuple[Path, Source]]:
         return
     names = [name for name in files_in(folder) if name.name not in OUTPUTS]
     documents = [name for name in names if kind_of(name) in DOCUMENTS]
-    logs = [name for name in names if kind_of(name) in SUFFIXES and kind_of(name) not in DOCUMENTS]
-    if logs and all(name.name.lower().startswith(("readme", "license")) for name in documents):
+    logs = [name for name in names if kind_of(name) in _LOGS and kind_of(name) not in DOCUMENTS]
+    if logs and all(map(is_about_the_folder, documents)):
         documents = []
     if not (documents or logs):
-        raise InputError(f'"{folder}" is a folder with no {", ".join(SUFFIXES)} or .md files. Name a file in it.')
+        raise InputError(f'"{folder}" is a folder with no {", ".join(_LOGS)} or .md files. Name a file in it.')
 
     def read_documents(columns: Columns) -> Iterator[Record]:
         return document_records(folder, documents, str(columns[-1]), encoding)

@@ -1,15 +1,20 @@
 """Whether one response loops, and in which part."""
 
-from collections.abc import Callable
+import json
+import re
+from collections.abc import Callable, Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 from ...text.records import well_formed
 from ..detection import lost_characters
-from ..logs.turns import ANSWER, TOOL_ARGUMENTS
+from ..logs.turns import Turn
 from ..text_loop import TextLoop
 from .conversations import Response
 
 ACROSS_TURNS = "across_turns"
+ANSWER, REASONING, TOOL_ARGUMENTS = "answer", "reasoning", "tool_arguments"
+_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 
 
 class Shown(NamedTuple):
@@ -29,10 +34,22 @@ class Verdict(NamedTuple):
     longest: Shown | None
 
 
+def parts_of(turn: Turn) -> Iterator[tuple[str, str]]:
+    """Yield each text in which to look for a loop, in the order of writing, after the name of its part."""
+    if turn.reasoning:
+        yield REASONING, turn.reasoning
+    if turn.answer:
+        yield ANSWER, turn.answer
+    # Calls that differ are rightly alike, so only identical ones are read together.
+    for (_, arguments), copies in groupby(call[:2] for call in turn.calls):
+        text = well_formed(_ESCAPES.sub(lambda match: json.loads(f'"{match[0]}"'), arguments))
+        yield TOOL_ARGUMENTS, "\n".join(text for _ in copies)
+
+
 def judge(response: Response, find_loops: Callable[..., list[TextLoop]], *, exact_only: bool) -> Verdict | None:
     """Return None for a blank response. One of nothing but line breaks can be a loop."""
     turn, prompt = response.turn, None if exact_only else response.prompt
-    parts = list(turn.parts())
+    parts = list(parts_of(turn))
     characters = count = lost = 0
     at_end, longest = False, None
     for number, (part, text) in enumerate(parts, start=1):
@@ -50,7 +67,8 @@ def judge(response: Response, find_loops: Callable[..., list[TextLoop]], *, exac
         return Verdict(characters, count, at_end, lost, longest)
     if response.times_taken and not exact_only:
         part = TOOL_ARGUMENTS if turn.calls else ANSWER
-        text = well_formed("\n".join(f"{call.name}({call.arguments})" for call in turn.calls)) or turn.answer
+        calls = dict.fromkeys(f"{call.name}({call.arguments})" for call in turn.calls)
+        text = well_formed("\n".join(calls)) or turn.answer
         shown = Shown(TextLoop(0, text, len(text), True, ACROSS_TURNS), part, text, response.times_taken)
         return Verdict(characters, 1, True, sum(len(text) for name, text in parts if name == part), shown)
     return Verdict(characters, 0, False, 0, None) if turn.calls or any(text.strip() for _, text in parts) else None

@@ -1,0 +1,25 @@
+"""Where a model's reasoning stands in its raw text."""
+
+import re
+
+# What opens it, and what closes it: most models; Magistral; Gemma; gpt-oss.
+MARKS = {
+    "<think>": "</think>",
+    "[THINK]": "[/THINK]",
+    "<|channel>thought": "<channel|>",
+    "<|channel|>analysis<|message|>": "<|end|><|start|>assistant<|channel|>final<|message|>",
+}
+_OPENING = re.compile(rf"\s*({'|'.join(map(re.escape, MARKS))})")
+
+
+def split_reasoning(text: str) -> tuple[str, str]:
+    """Return the reasoning and the answer, without the marks. A chat template may have written the opening one.
+
+    >>> split_reasoning("<think>Hm.</think>Yes."), split_reasoning("Hm.</think>Yes."), split_reasoning("[THINK]Hm.")
+    (('Hm.', 'Yes.'), ('Hm.', 'Yes.'), ('Hm.', ''))
+    """
+    if opening := _OPENING.match(text):
+        reasoning, _, answer = text[opening.end() :].partition(MARKS[opening[1]])
+        return reasoning, answer
+    reasoning, closed, answer = text.partition(MARKS["<think>"])
+    return (reasoning, answer) if closed and "<think>" not in reasoning else ("", text)
