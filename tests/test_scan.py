@@ -86,7 +86,7 @@ def test_a_loop_leads_back_to_its_record_and_its_request(tmp_path):
     talk = {"id": "=chat-7", "messages": [*turns(FINE), asked, {"role": "assistant", "content": LOOP}]}
     (tmp_path / "a.jsonl").write_text(json.dumps({"text": FINE}) + "\n\n" + json.dumps(talk))
     assert main(["scan", str(tmp_path / "a.jsonl"), "--out", str(tmp_path / "out")]) == 0
-    rows = stored(tmp_path)[1].fillna("")[["record", "line", "id", "turn"]]
+    rows = stored(tmp_path)[1].fillna({"id": ""})[["record", "line", "id", "turn"]]
     assert rows.values.tolist() == [[1, 1, "", 1], [2, 3, "'=chat-7", 1], [2, 3, "'=chat-7", 2]]
     page = (tmp_path / "out" / "scan.html").read_text()
     assert "a.jsonl, line 3, id =chat-7, the model’s turn 2" in page

@@ -388,6 +388,12 @@ def test_the_same_turn_again_is_a_loop_however_the_conversation_is_logged(logged
     assert rl.scan(logged(turns), exact_only=True).loops.sum() == 0
 
 
+def test_a_run_that_is_marked_as_failed_is_scanned():
+    turns = work(*[("ls", "empty")] * 3)
+    assert list(rl.scan([{"status": "failed", "messages": turns}]).loops) == [0, 0, 1]
+    assert list(rl.scan([{"error": "too many steps", "messages": turns[:-1]}]).loops) == [0, 0, 1]
+
+
 def test_results_are_matched_to_their_calls_in_whatever_order_they_come():
     calls = [call({"command": name}) | {"id": name} for name in ("ls", "pwd")]
     results = [{"role": "tool", "tool_call_id": name, "content": name.upper()} for name in ("ls", "pwd")]

@@ -9,12 +9,13 @@ from ...text.records import Record, well_formed
 from .answers import Found, Rank, best_answer, either, in_object
 from .messages import is_conversation, read_conversation, read_turn, speaker, unknown_text
 from .names import UnreadableError, first, log_in_cell, meaning, plain_key
-from .turns import MODEL, SYSTEM, USER, Form, Reading, Turn
+from .turns import MODEL, SYSTEM, TOOL, USER, Form, Reading, Turn
 
 _LONG_TEXT = 60  # bytes
 _MANY_PIECES, _PIECE_CHARACTERS = 16, 12
 _NO_ANSWERS = re.compile(r"system|title|description|tools|functions|source|meta")
 _ID = re.compile(r"[A-Za-z0-9_:/.-]+")
+_ERRORS = ("error", "error_str", "error_message", "exception")
 _FAILURE = re.compile(r"error|errored|failed|failure|timeout|cancell?ed")
 _WITHOUT_ANSWER = ("error", "type", "event", "role", "status", "status_code", "prompt_feedback", "usage_metadata")
 
@@ -27,13 +28,17 @@ def read_columns(record: Record, fields: dict[str, Any]) -> Reading:
     turns, talk = read_request(fields, talk)
     is_whole = bool(talk and turns[-1].speaker == MODEL)
     if answer and answer.rank > Rank.EMPTY and not (talk and is_whole and _yields_to(answer, talk)):
-        if answer.rank < Rank.SURE and meaning("columns", answer.place.partition(".")[0]) == "envelope":
-            return _of_unknown_type(fields) or Reading(Form.REQUEST, answer.place, turns, answer.turns)
+        outer, _, inner = answer.place.partition(".")
+        is_unmarked = inner and answer.rank < Rank.SURE and meaning("columns", outer) == "envelope"
+        if is_unmarked and (unknown := _of_unknown_type(fields)):
+            return unknown
         _refuse_pieces(answer)
         if answer.form is Form.EVENT and not turns:
             return Reading(Form.EVENT, answer.place, answer.turns)
         return Reading(Form.REQUEST, answer.place, turns, answer.turns)
-    if _has_failed(fields):
+    # A failed request does not stand in for its history. A run that is marked as failed may be the very one that loops.
+    is_a_run = is_whole or (turns and turns[-1].speaker == TOOL and not first(fields, *_ERRORS))
+    if _has_failed(fields) and not is_a_run:
         return Reading()
     unread = any(isinstance(fields[key], dict | list) and meaning("columns", key) == "answer" for key in fields)
     if talk and (is_whole or not (answer or unread)):
@@ -75,7 +80,7 @@ def _of_unknown_type(fields: dict[str, Any]) -> Reading | None:
 
 def _has_failed(fields: dict[str, Any]) -> bool:
     says_so = any(_FAILURE.fullmatch(str(fields[key]).lower()) for key in fields.keys() & {"status", "type", "event"})
-    return says_so or bool(first(fields, "error", "error_str", "error_message", "exception"))
+    return says_so or bool(first(fields, *_ERRORS))
 
 
 def _asked(node: dict[str, Any], outer: str, kinds: tuple[str, ...]) -> Iterator[Found]:
