@@ -44,7 +44,7 @@ def test_rates_and_groups_are_those_counted_by_hand(tmp_path, capsys):
     assert rows[["record", "onset", "period", "copies"]].dropna().values.tolist() == [[1, 6, 26, 5], [2, 6, 26, 4]]
     rates = pd.read_csv(tmp_path / "out" / "scan-rates.csv")[1:]
     assert rates[["value", "looping", "texts"]].values.tolist() == [["a", 2, 3], ["b", 0, 1], ["(missing)", 0, 1]]
-    assert "Texts with a loop: 2 of 5, or 40.0% (11.8% to 76.9%)" in capsys.readouterr().out
+    assert "Texts with a loop: 2 of 5, or 40.0% (5.3% to 85.3%)" in capsys.readouterr().out
 
 
 def turns(*answers):
