@@ -92,7 +92,7 @@ def open_text(path: Path, encoding: str, name: str) -> Iterator[TextIO]:
 def _lines(file: TextIO, columns: Columns, path: str) -> Iterator[Record]:
     for number, line in enumerate(bounded_lines(file, path), start=1):
         if line.strip():
-            yield Record([str(columns[-1])], [line.removesuffix("\n")], f"Line {number} of {path}")
+            yield Record([str(columns[-1])], [line.removesuffix("\n")], f"Line {number} of {path}", number)
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -100,6 +100,10 @@ def files_in(folder: Path) -> list[Path]:
     names = [path.relative_to(folder) for path in folder.rglob("*") if path.is_file()]
     shown = [name for name in names if not any(part.startswith((".", "~$")) for part in name.parts)]
     return in_natural_order(name for name in shown if name.name.lower() not in _SYSTEM_FILES)
+
+
+def is_about_the_folder(name: Path) -> bool:
+    return name.name.lower().startswith(("readme", "license"))
 
 
 def in_natural_order(names: Iterable[Path]) -> list[Path]:
@@ -132,6 +136,12 @@ def _folder(folder: Path, column: str, encoding: str) -> Iterator[Record]:
     others = [name for name in names if kind_of(name) not in DOCUMENTS]
     if not texts:
         raise InputError(f'"{folder}" is a folder with no .txt or .md files. Name a file in it.')
+    tables = [name for name in others if kind_of(name) in SUFFIXES]
+    if tables and all(map(is_about_the_folder, texts)):
+        raise InputError(
+            f'In a folder, only .txt and .md files are read, and "{folder}" has none but {texts[0]} and its like. '
+            f"Name a file in it, such as {tables[0]}."
+        )
     if others:
         message = f"Only .txt and .md files are read from {folder}. Left out: {len(others):,}, such as {min(others)}."
         warnings.warn(printable(message), stacklevel=1)
