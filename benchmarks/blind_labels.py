@@ -22,7 +22,7 @@ against it.
 
 Write a CSV file with the header answer,loops,reads and one row for each answer.
 """
-_ANSWERS_PER_SHEET = 110
+_ANSWERS_PER_SHEET = 64
 
 
 def answer_ids(answers: pd.DataFrame) -> list[str]:

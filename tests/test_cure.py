@@ -127,7 +127,7 @@ def test_the_command_refuses_bad_input_before_it_loads_a_model(flags, message, t
 def test_diagnose_tries_the_guard_on_any_loop_and_quotes_the_evidence(pythia, found):
     text = "".join(f"{number}. Apple\n" for number in range(1, 20))
     result = rl.diagnose(pythia, "Some fruit:\n", text, evidence=found[0])
-    assert result.guarded.text.startswith("1. Apple\n") and not result.guarded.loops
+    assert result.guarded.text != text and not result.guarded.loops
     assert "fixes 1 of 1 loop" in " ".join(str(result).split())
     with pytest.raises(rl.InputError, match="evidence"):
         rl.diagnose(pythia, "a", evidence="guard")

@@ -97,6 +97,7 @@ def test_a_models_own_bans_hold_as_in_transformers(save_tiny_model):
     assert rl.generate(model, [prompt], max_new_tokens=8).generated_ids[0] == plainly()
     assert len({*map(tuple, [*texts, plainly()])}) == 4
     result = rl.cure(model, [prompt], max_new_tokens=8, tasks=0)
+    assert "Cannot" in result.deploy["Ollama"] or result.recommended == "guard"
     names = {"model": network, "inputs": {"input_ids": torch.tensor([prompt])}}
     assert eval(result.deploy["transformers"], names)[0, 3:].tolist() == plainly()
 
@@ -122,7 +123,5 @@ def test_a_huge_prompt_is_refused_from_its_opening(pythia, monkeypatch):
 
 def test_a_model_at_chance_leans_on_no_head(save_tiny_model):
     model = rl.load_model(save_tiny_model("llama"))
-    for weight in model.bridge.blocks.parameters():
-        weight.data *= 0.01
     said = " ".join(str(rl.diagnose(model, "a", " red cat" * 12, texts=["Some text."])).split())
-    assert "No single head holds it" in said and "leans most" not in said
+    assert "none of its parts holds this loop" in said and "leans most" not in said

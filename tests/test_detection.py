@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import replication_lib as rl
-from replication_lib.detect import counting, recycled
+from replication_lib.detect import counting, letters, recycled, request
 
 SCRIPTS = {
     "latin": string.ascii_lowercase,
@@ -176,12 +176,46 @@ def test_a_template_that_hardens_into_exact_copies_gives_both():
 
 
 @pytest.mark.parametrize("line", ["{n}. Apple pie\n", "The very next thing that we packed in the case was a {word}.\n"])
-def test_near_copies_that_the_text_leaves_behind_count_only_if_they_were_long(line):
+def test_near_copies_that_the_text_leaves_behind_count_only_if_they_were_long_or_much_of_it(line):
     short, long = rows(line, 20), rows(line, 200)
     assert rl.find_loops(short + "That is all.")
-    assert not rl.find_loops(short + prose(20))
+    assert not rl.find_loops(short + prose(120))
     (loop,) = rl.find_loops(long + prose(100))
     assert (loop.onset, loop.end, loop.at_end) == (0, len(long), False)
+
+
+def test_reasoning_that_circles_and_then_ends_is_a_loop():
+    rng, doubts = random.Random(0), phrases("latin", 6, 7)
+    circling = "".join(f"{rng.choice(doubts)}. {new}. " for new in phrases("latin", 60, 2, seed=7))
+    assert [loop.at_end for loop in rl.find_loops(circling + prose(30), finish_reason="stop")] == [False]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\n".join(random.Random(0).choices(["So.", "Next.", "Wait.", "Run it.", "Fine.", "Then.", "Now."], k=90)),
+        "A cup is a cup or a cup that is a cup, or a cup as a cup, for a cup is a cup or a cup, a cup that is a cup.",
+    ],
+)
+def test_a_handful_of_words_in_any_order_is_a_loop(text):
+    assert [loop.at_end for loop in rl.find_loops(text)] == [True]
+
+
+def test_a_text_that_the_server_stopped_for_repeating_is_a_loop():
+    assert rl.find_loops("Well. " + SENTENCE * 2, finish_reason="repetition")
+
+
+def test_long_code_may_repeat_for_as_long_as_it_names_new_things():
+    tests = rows("def test_{word}_is_refused(form):\n    with raises(ValueError):\n        check(form)\n\n", 100)
+    assert rl.find_loops(tests, finish_reason="stop") and not rl.find_loops(tests, finish_reason="stop", is_data=True)
+    assert not rl.find_loops(f"```\n{tests}```")
+
+
+def test_a_long_prompt_is_read_once(monkeypatch):
+    prompt, read = prose(500, seed=77), []
+    monkeypatch.setattr(request, "letters_of", lambda text: read.append(len(text)) or letters.letters_of(text))
+    assert all(rl.find_loops(f"{number} " + SENTENCE * 5, prompt) for number in range(20))
+    assert sum(read) < 2 * len(prompt)
 
 
 def test_blanks_of_any_mixture_are_a_loop():
@@ -220,6 +254,12 @@ WANTED = {
     "records": "[" + rows('{{"identifier": {n}, "status": "waiting for approval"}},\n', 30) + "{}]",
     "a closing rule": "Done.\n" + "-" * 79,
     "a box": "Done.\n" + "\u2500" * 60,
+    "a wide box": "Done.\n" + "\u2500" * 100,
+    "empty cells": "<table><tr><td>Oak</td>" + "<td></td>" * 12 + "</tr></table> That is the form.",
+    "an empty form": "| a | b | c |\n" + "|   |   |   |\n" * 20 + "Fill it in.",
+    "base64": "Use `UklGRmQJAABXQVZFZm10IB" + "A" * 200 + "=` as the source.",
+    "DNA": "The read is GATTACAGGCTTACCGTA" + "CAG" * 40 + "TTGACC, from the second lane.",
+    "worked steps": rows("On day {n}, the tank starts with {x} litres, and loses a tenth of that by evening.\n", 20),
     "a chorus": "".join(prose(4, seed) + "\n" + prose(3, seed=50) + "\n" for seed in range(3)),
 }
 
@@ -260,6 +300,12 @@ def test_the_same_repetition_is_a_loop_when_it_runs_away(text, reason):
         ("Count from 1 to 300.", " ".join(map(str, range(1, 301))), True),
         ("Count to 300.", " ".join(map(str, range(1, 900))), False),
         ("I ran 40 times this year. Is that much?", SENTENCE * 10, False),
+        ("How do I write a photo of 1920 x 1080 to disk?", SENTENCE * 30, False),
+        ("Write code that is 100x faster.", SENTENCE * 100, False),
+        ("Show how to solve 25x + 3 = 0.", SENTENCE * 25, False),
+        ("Often times I write too much. Why?", SENTENCE * 10, False),
+        ("The kettle is on the stove 40 times in a month. Is that much?", SENTENCE * 30, False),
+        ("List snacks of 50 to 200 calories.", numbered("Apple", 140), False),
         ("Name 30 fruits, such as apple.", numbered("Apple", 30), False),
         ("Go on: " + SENTENCE, SENTENCE * 10, False),
         ("Put this in capitals: " + SENTENCE * 10, SENTENCE.upper() * 10, True),

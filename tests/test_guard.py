@@ -1,24 +1,32 @@
 """The guard: its rules, the decoder, plain transformers, and what is printed for each engine."""
 
 import json
+import logging
 from copy import deepcopy
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from families import FAMILIES, save_model
+from families import save_model
 from helpers import PYTHIA
 from oracles import plain
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import GenerationConfig, PreTrainedTokenizerFast, RepetitionPenaltyLogitsProcessor
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    DynamicCache,
+    GenerationConfig,
+    RepetitionPenaltyLogitsProcessor,
+    T5Config,
+    T5ForConditionalGeneration,
+)
 
 import replication_lib as rl
-from replication_lib.decoding.guard import Pressure
+from replication_lib.decoding.guard import TokenGuard
 from replication_lib.decoding.remedies import REMEDIES
 from replication_lib.decoding.remedy_choosers import chooser
-from replication_lib.detect.guard import Guard
+from replication_lib.detect.reasoning import MARKS
 from replication_lib.methods.remedies.engines import Setup, deployment, llama_cpp_arguments, vllm_arguments
-from replication_lib.models.vocabulary import Vocabulary
 from replication_lib.tools.cure.tasks import MOST_TASKS, wanted_tasks
 
 LIMIT = 48
@@ -41,19 +49,11 @@ def answers(pythia):
 
 
 def kept_by_guard(vocabulary, text, prompt="Go on.", step=1, reason="length"):
-    ids, guard = vocabulary.encode(text), Guard(vocabulary, vocabulary.encode(prompt), {0}, 400, retries=3)
-    for count in [*range(step, len(ids), step), len(ids)]:
-        if (keep := guard.review(ids[:count], reason if count == len(ids) else None)) is not None:
-            return vocabulary.decode(ids[:keep]), guard.discarded
-    return None
-
-
-def amounts(vocabulary, ids, alarms=1, prompt="", resumed=0, limit=400):
-    """Return what the guard takes off each token's logit, where that is not 0."""
-    guard = Guard(vocabulary, vocabulary.encode(prompt), {0}, limit, retries=3)
-    guard.alarms, guard.resumed = alarms, resumed
-    logits = Pressure(guard)(torch.zeros(vocabulary.size), ids)
-    return {token: -logits[token].item() for token in logits.nonzero()[:, 0].tolist()}
+    ids, guard = vocabulary.encode(text), TokenGuard(vocabulary, vocabulary.encode(prompt), 400, retries=0)
+    count = next((count for count in range(step, len(ids), step) if guard.is_stuck(ids[:count])), len(ids))
+    assert not guard.tries_again(ids[:count], reason == "stop")
+    alarms, discarded, _ = guard.outcome
+    return (vocabulary.decode(guard.generated), discarded) if alarms else None
 
 
 @pytest.mark.parametrize(
@@ -82,26 +82,13 @@ def test_a_line_for_each_of_the_prompts_items_is_wanted_until_they_are_made_up_o
     assert rl.find_loops(text, "Tell Anna that the parcel has come.") and rl.find_loops(text + text[:200], request)
 
 
-def test_the_penalty_waits_for_an_alarm_spares_digits_and_doubles(pythia):
+def test_an_echo_counts_only_in_a_text_that_ran_out_of_tokens_and_was_not_given(pythia):
     vocabulary = pythia.vocabulary
-    ids = vocabulary.encode("1. red apple pie\n2. red apple")
-    (pie,), (two,) = vocabulary.encode(" pie"), vocabulary.encode("2")
-    before, first, second = (amounts(vocabulary, ids, alarms) for alarms in range(3))
-    assert before == {}
-    assert two not in first
-    assert first[pie] == pytest.approx(0.8 * 1.75 + 0.6)
-    assert second[pie] == pytest.approx(2 * first[pie])
-
-
-def test_an_echo_counts_only_in_prose_that_ran_out_of_tokens_and_was_not_given(pythia):
-    vocabulary = pythia.vocabulary
-    assert not rl.find_loops(ECHO, finish_reason="length")
+    assert rl.find_loops(ECHO, finish_reason="length") and not rl.find_loops(ECHO, finish_reason="stop")
     assert kept_by_guard(vocabulary, ECHO)[0] == PARAGRAPH
     assert kept_by_guard(vocabulary, ECHO, reason="stop") is None
     assert kept_by_guard(vocabulary, ECHO, prompt=f"Correct this: {ECHO}") is None
     assert kept_by_guard(vocabulary, ECHO.replace("The harbour", "Chorus:\nThe harbour")) is None
-    assert kept_by_guard(vocabulary, "```\n" + ECHO) is None
-    assert kept_by_guard(vocabulary, "| " + ECHO.replace("\n\n", " |\n| ")) is None
 
 
 def test_no_right_answer_to_a_task_raises_an_alarm(pythia):
@@ -111,42 +98,99 @@ def test_no_right_answer_to_a_task_raises_an_alarm(pythia):
     assert [task for task in tasks if kept_by_guard(pythia.vocabulary, task.solution, task.request, 8, "stop")] == []
 
 
-@pytest.mark.parametrize(
-    ("prompt", "text", "may_end"),
-    [
-        ("", "It is red.", True),
-        ("", "- red\n", True),
-        ("", "It is", False),
-        ("", "red\n12.", False),
-        ("", "Steps:\n\n", False),
-        ("", "```\nx = y\n", False),
-        ("", '[\n  {"name": "Anna"}\n', False),
-        ("", "def f(x):\n    y = x\n", False),
-        ("", "We went to see Dr.", False),
-        ("<think>", "It is red.", False),
-        ("<think>", "So.</think>It is red.", True),
-    ],
-)
-def test_the_end_is_favoured_only_where_an_answer_could_end(pythia, prompt, text, may_end):
-    ids = pythia.vocabulary.encode(text)
-    assert amounts(pythia.vocabulary, ids, prompt=prompt, limit=2 * len(ids)).get(0) == (-5 if may_end else None)
+def speaking(vocabulary, script):
+    """A stand-in for a transformers model, which writes what `script` gives for its text so far."""
+
+    def generate(input_ids, logits_processor, stopping_criteria, max_new_tokens, **_):
+        rest = vocabulary.encode(script(vocabulary.decode(input_ids[0])))
+        for token in [*rest, 0][:max_new_tokens]:
+            input_ids = torch.cat([input_ids, torch.tensor([[token]])], 1)
+            if stopping_criteria[0](input_ids, None):
+                break
+        return input_ids
+
+    network = plain(PYTHIA)
+    return SimpleNamespace(
+        generate=generate, config=network.config, generation_config=network.generation_config, device="cpu"
+    )
 
 
-def test_the_penalty_on_a_common_word_does_not_grow_with_the_answer(pythia):
-    (the,) = pythia.vocabulary.encode(" the")
-    ids = [the if place % 20 == 10 else 5000 + place for place in range(4000)]
-    found = [amounts(pythia.vocabulary, ids, resumed=resumed, limit=9000)[the] for resumed in (4000, 400)]
-    assert found == pytest.approx([4.8, 9.6])
+@pytest.mark.parametrize(("opening", "closing"), MARKS.items())
+@pytest.mark.parametrize("is_in_prompt", [False, True])
+def test_a_loop_in_any_models_reasoning_is_closed_and_ends_in_an_answer(pythia, opening, closing, is_in_prompt):
+    thought = opening * (not is_in_prompt) + SENTENCE * 30
+    model = speaking(pythia.vocabulary, lambda text: "Yes." if closing in text else thought)
+    answer = rl.guarded_generate(model, pythia.vocabulary.tokenizer, "Is it?" + opening * is_in_prompt)
+    assert answer.text == opening * (not is_in_prompt) + SENTENCE[:-1] + closing + "Yes."
+    processor, scores = rl.GuardProcessor(pythia.vocabulary.tokenizer), torch.zeros(1, pythia.vocabulary.size)
+    ids = torch.tensor([pythia.vocabulary.encode(opening + SENTENCE * 30)])
+    start = len(pythia.vocabulary.encode(opening))
+    forced = next(found for count in range(start, 200) if (found := processor(ids[:, :count], scores)).isinf().any())
+    assert forced.argmax() == pythia.vocabulary.encode(closing)[0]
 
 
-def test_the_rest_of_a_word_is_spared_even_where_a_lone_token_loses_its_space():
-    pieces = {piece: number for number, piece in enumerate(["</s>", "▁a", "▁Kar", "ina", "▁sings"])}
-    backend = Tokenizer(models.WordLevel(pieces, "</s>"))
-    backend.pre_tokenizer, backend.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
-    vocabulary = Vocabulary(PreTrainedTokenizerFast(tokenizer_object=backend), len(pieces), 64)
-    assert vocabulary.decode([4]) == "sings"
-    assert {*amounts(vocabulary, [2, 3, 4, 2])} == {2, 4}
-    assert {*amounts(vocabulary, [2, 3, 4, 2], 3)} == {2, 3, 4}  # by now, the loop may lie inside the word
+TEMPLATE = "{{ strftime_now('%Y') }}{% for one in messages %}{{ one.content or one.tool_calls | length }}{% endfor %}"
+CALLING = [{"role": "assistant", "tool_calls": [{"function": {"name": "look"}}]}, {"role": "tool", "content": "fine"}]
+
+
+@pytest.mark.parametrize("case", ["date", "calls", "bans", "stop string", "no end", "cache", "longrope", "T5"])
+def test_with_no_alarm_it_gives_what_plain_generate_gives(tmp_path, case, caplog):
+    rope = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [2.0] * 4, "rope_theta": 1e4}
+    long = {"rope_parameters": rope | {"original_max_position_embeddings": 8}, "max_position_embeddings": 64}
+    save_model(tmp_path, "llama", long if case == "longrope" else {})
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(tmp_path), AutoTokenizer.from_pretrained(tmp_path)
+    if case == "T5":
+        sizes = T5Config(
+            vocab_size=256, d_model=16, d_ff=16, num_layers=1, decoder_start_token_id=0, initializer_factor=9
+        )
+        model = T5ForConditionalGeneration(sizes).eval()
+    tokenizer.chat_template = TEMPLATE
+    messages = [{"role": "user", "content": "Tell me more."}, *CALLING * (case == "calls")]
+    inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt", return_dict=True)
+    start = 1 if case == "T5" else inputs["input_ids"].shape[1]
+
+    def plainly(**options):
+        return model.generate(**inputs, max_new_tokens=12, do_sample=False, tokenizer=tokenizer, **options)[
+            0, start:
+        ].tolist()
+
+    first = plainly()
+    if case == "bans":
+        model.generation_config.update(suppress_tokens=first[:1], repetition_penalty=1.5)
+    letter = next(text for token in first[1:] if (text := tokenizer.decode([token])).isascii())
+    options = {"stop string": {"stop_strings": letter}, "no end": {"eos_token_id": None}}.get(case, {})
+    expected = plainly(**options)
+    options |= {"past_key_values": DynamicCache()} if case == "cache" else {}
+    caplog.clear()
+    logging.getLogger("transformers").addHandler(caplog.handler)
+    answer = rl.guarded_generate(model, tokenizer, messages, max_new_tokens=12, **options)
+    logging.getLogger("transformers").removeHandler(caplog.handler)
+    assert (answer.generated_ids, answer.alarms, answer.ended) == (expected, 0, case == "stop string")
+    assert (expected != first) == (case in ("bans", "stop string")) and not caplog.records
+
+
+def test_an_image_reaches_the_model_through_its_processor_and_is_refused_without_one(pythia):
+    messages = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "What is it?"}]}]
+    model, tokenizer, seen = speaking(pythia.vocabulary, lambda _: "A cat."), pythia.vocabulary.tokenizer, {}
+    with pytest.raises(rl.InputError, match='"image"'):
+        rl.guarded_generate(model, tokenizer, messages)
+    inputs, generate = {"input_ids": torch.tensor([[5, 6]]), "pixel_values": torch.ones(1, 3, 2, 2)}, model.generate
+    model.generate = lambda **given: seen.update(given) or generate(**given)
+    processor = SimpleNamespace(tokenizer=tokenizer, apply_chat_template=lambda *_, **__: inputs)
+    assert rl.guarded_generate(model, processor, messages).text == "A cat."
+    assert torch.equal(seen["pixel_values"], inputs["pixel_values"])
+
+
+def test_an_answer_that_runs_out_of_time_has_not_ended(pythia):
+    answer = rl.guarded_generate(plain(PYTHIA), pythia.vocabulary.tokenizer, PROMPTS[0], max_time=1e-9)
+    assert (len(answer.generated_ids), answer.ended) == (1, False)
+
+
+def test_a_given_cache_holds_nothing_that_was_taken_back(pythia, answers):
+    row, cache = answers[1].loc[answers[1].alarms.idxmax()], DynamicCache()
+    given = {"max_new_tokens": LIMIT, "past_key_values": cache}
+    assert rl.guarded_generate(plain(PYTHIA), pythia.vocabulary.tokenizer, row.prompt, **given).text == row.text
+    assert cache.get_seq_length() <= len(row.prompt_ids) + len(row.generated_ids)
 
 
 def test_loops_go_and_an_answer_without_an_alarm_is_untouched(answers):
@@ -167,18 +211,11 @@ def test_plain_transformers_gives_the_decoders_tokens(pythia, answers, draws):
     assert theirs == (row.text, row.generated_ids, row.outcome == "ended", row.alarms, row.gave_up)
 
 
-def test_a_recurrent_layer_forgets_what_was_taken_back(tmp_path, monkeypatch):
-    def goes_back_once(guard, generated, finish_reason=None):
-        if len(generated) == 8 and not guard.discarded:
-            guard.discarded = 5
-            return 3
-        return None
-
-    save_model(tmp_path, *FAMILIES["LFM2"])
-    model = rl.load_model(tmp_path)
-    monkeypatch.setattr(Guard, "review", goes_back_once)
-    before, after = (rl.generate(model, [[5, 6, 7]], max_new_tokens=12, remedy=remedy) for remedy in (None, "guard"))
-    assert after.discarded[0] and after.generated_ids[0] == before.generated_ids[0]
+def test_the_answer_after_an_alarm_is_greedy_under_the_repetition_penalty(centred):
+    """This model's logits are centred already, so transformers' own penalty is the oracle."""
+    guarded = rl.generate(centred, PROMPTS, max_new_tokens=LIMIT, remedy="guard").query("alarms == 1")
+    penalised = rl.generate(centred, guarded.prompt, max_new_tokens=LIMIT, remedy="repetition_penalty=1.1")
+    assert len(guarded) and list(guarded.generated_ids) == list(penalised.generated_ids)
 
 
 def test_cutting_off_keeps_the_first_copy_and_ends(pythia, answers):
@@ -193,10 +230,11 @@ def test_the_processor_acts_only_on_the_row_that_loops_and_in_the_end_stops_it(p
     looping = vocabulary.encode("Go on. " + SENTENCE * 30)
     ids = torch.tensor([looping, list(range(1000, 1000 + len(looping)))])
     processor, scores = rl.GuardProcessor(vocabulary.tokenizer), torch.zeros(2, vocabulary.size)
+    scores[:, looping] = 10
     outputs = [processor(ids[:, :count], scores) for count in range(3, 200)]
     assert processor.alarms[0] > 3 and processor.alarms[1] == 0
-    assert not any(output[1].any() for output in outputs) and not outputs[20].any()
-    assert outputs[50][0, looping[53]] < -100
+    assert all(torch.equal(output[1], scores[1]) for output in outputs) and torch.equal(outputs[20], scores)
+    assert outputs[50][0, looping[53]] < 9.1
     assert outputs[-1][0].isfinite().nonzero().tolist() == [[vocabulary.tokenizer.eos_token_id]]
     with pytest.raises(rl.InputError, match="one call"):
         processor(ids[:, :3], scores)
@@ -250,10 +288,14 @@ def test_printed_arguments_override_a_models_own_and_model_defaults_follows_them
 def test_each_engine_gets_whole_arguments_or_a_refusal():
     assert vllm_arguments("top_k", 20.0) == vllm_arguments("none", 0) | {"temperature": 1, "top_k": 20}
     assert llama_cpp_arguments("min_p", 0.1) == llama_cpp_arguments("none", 0) | {"temperature": 1, "min_p": 0.1}
-    assert [line[:6] for line in deployment("presence_penalty", 5.0, 9).values()] == ["Cannot"] * 3
+    assert [line[:6] for line in deployment("presence_penalty", 5.0, 9).values()] == ["Cannot"] * 4
+    assert deployment("temperature", 3.0, 9)["vLLM"].startswith("Cannot")
+    assert "repetition_detection" in deployment("cut_off", 0, 9)["vLLM"]
+    assert all("serve --upstream" in line for line in list(deployment("guard", 0, 9).values())[1:])
+    assert all("Be brief" in line for line in deployment("min_p", 0.1, 9, Setup(system_prompt="Be brief.")).values())
     assert "np." not in str(deployment("min_p", np.float64(0.1), 9))
     assert json.loads(deployment("dry_breakers", 0.8, 9)["llama.cpp"])["dry_sequence_breakers"] == list('\n:"*')
-    assert all(len(deployment(name, float(entry.strengths[0]), 9)) == 3 for name, entry in REMEDIES.items())
+    assert all(len(deployment(name, float(entry.strengths[0]), 9)) == 4 for name, entry in REMEDIES.items())
 
 
 def test_a_generation_config_is_spelt_out_and_the_guards_lines_run(pythia):

@@ -78,8 +78,10 @@ def presence(strength: float, logits: Tensor, histories: Histories) -> Tensor:
 
 
 def after_alarm(penalty: Penalty, logits: Tensor, histories: Histories) -> Tensor:
-    """Apply the guard's repetition penalty."""
-    return RepetitionPenaltyLogitsProcessor(penalty.repetition)(histories.present, logits)
+    """Apply the guard's penalties. One scales logits, so they are centred first: Pythia's all lie near 1,000."""
+    centred = logits - logits.where(logits.isfinite(), torch.nan).nanmean(-1, keepdim=True)
+    scaled = RepetitionPenaltyLogitsProcessor(penalty.repetition)(histories.present, centred)
+    return frequency(penalty.frequency, scaled, histories)
 
 
 def dry(strength: float, logits: Tensor, histories: Histories, breakers: Set[int] = frozenset()) -> Tensor:

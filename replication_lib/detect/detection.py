@@ -14,7 +14,9 @@ from .request import Request
 from .text_loop import TextLoop
 from .wanted import Form
 
-_CUT_OFF = re.compile(r"length|max_?(?:\w+_)?tokens|(?:token_)?limit|model_context_window_exceeded", re.IGNORECASE)
+_CUT_OFF = re.compile(
+    r"(?:model_)?length|max_?(?:\w+_)?tokens|(?:token_)?limit|model_context_window_exceeded", re.IGNORECASE
+)
 _BY_THE_SERVER = "repetition"  # vLLM's reason, when its own detector has stopped the text
 _LONG_ENOUGH_TO_BE_CUT = 1000  # characters
 _SURROGATE = re.compile("[\ud800-\udfff]")

@@ -7,12 +7,12 @@ from .text_loop import TextLoop
 
 _WORD = re.compile(r"\w+")
 _WINDOWS = (32, 64)  # words
-_WORDS_FOR_EACH_NEW = 16  # in a window's second half. A list with a new item in each line has more
+_MOST_NEW = 1  # in a window's second half. A list with a new item in each line has more
 _SHARE, _LONG = 0.25, 1000  # what a stretch takes of a text that goes on after it: this share, or this many characters
 
 
 def few_word_loops(text: str, rest: str, least_copies: int) -> Iterator[TextLoop]:
-    """Yield each stretch of `rest` in which a word comes more than `least_copies` times on average. In prose, it is two."""
+    """Yield each stretch of `rest` whose words come more than `least_copies` times each. In prose, under two."""
     words, step = _WORD.findall(rest.lower()), _WINDOWS[0] // 4
     spans: list[list[int]] = []
     for start in range(0, len(words) - _WINDOWS[0] + 1, step):
@@ -21,7 +21,7 @@ def few_word_loops(text: str, rest: str, least_copies: int) -> Iterator[TextLoop
             if distinct * (least_copies + 1) > _WINDOWS[-1]:
                 break
             new = distinct - len(set(words[start : start + size // 2]))
-            if distinct * (least_copies + 1) <= size <= len(words) - start and new * _WORDS_FOR_EACH_NEW <= size // 2:
+            if distinct * (least_copies + 1) <= size <= len(words) - start and new <= _MOST_NEW:
                 if not spans or spans[-1][1] < start:
                     spans.append([start, start])
                 spans[-1][1] = max(spans[-1][1], start + size)

@@ -19,10 +19,11 @@ _MARK_AT_END = 40  # of a prompt: where a chat template opens the reasoning itse
 class Penalty(NamedTuple):
     repetition: float = 1.0
     frequency: float = 0.0
+    frequency_alone: float = 0.0  # in place of both, where there is no repetition penalty
 
 
-# For the first attempt, and for each one after an alarm. benchmarks/guard_designs.py compares this with others.
-PENALTIES = (Penalty(), Penalty(1.1, 0.2), Penalty(1.2, 0.4), Penalty(1.3, 0.8))
+# For the first attempt, and for each one after an alarm. figures/remedies.md compares them with others.
+PENALTIES = (Penalty(), Penalty(1.1, 0, 0.5), Penalty(1.1, 0.2, 1.0), Penalty(1.2, 0.2, 1.5))
 RETRIES = len(PENALTIES) - 1
 
 
@@ -56,7 +57,7 @@ class Attempt:
         return self.loop is not None
 
     def close(self, finish_reason: str | None) -> bool:
-        """Read the whole reply, and say whether it loops. Reasoning that went round and then came to an end does not."""
+        """Read the whole reply, and say whether it loops. Reasoning that circled and then ended does not count."""
         raw, arguments = self.text(), self.text(ARGUMENTS)
         answer = split_reasoning(raw)[1]
         last = ARGUMENTS if arguments else ANSWER if raw else REASONING

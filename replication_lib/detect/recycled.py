@@ -15,14 +15,15 @@ REACH = 8000  # how far back a phrase is remembered
 # A stretch must score this share of the text's letters, but within these bounds.
 _SHARE, _LEAST_SCORE, _SCORE_ANYWHERE = 0.2, 120, 1000
 _LEAST_SCORE_SO_FAR = 300  # in a text that is still being written, which may yet grow around it
-_ECHO_DISCOUNT = 1.5
-_SCORE_AT_THE_END, _CLOSING_REMARK = 300, 200
+_ECHO_DISCOUNT = 1.5  # divides the share, in a text that was cut off
+_SCORE_AT_THE_END, _CLOSING_REMARK = 300, 200  # this score is enough if no more letters than that follow
 _SLOT = 40  # a text that ends this soon after a stretch may be in the middle of a copy
 _FRAME = 200  # phrases of a template come back within this; those of a reworded loop take longer
 
 _LONGEST_LINE = 250  # characters
 _BLOCK = 2**18
 _PLACE_BITS = 20
+_STEPS = (1, 2, 4, 8)  # which join single letters into a phrase
 _MULTIPLIERS = (0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0xD6E8FEB86659FD93)
 # The folders of a path or a URL, and the packages of a dotted name.
 _FOLDERS = re.compile(r"(?<![\w-])(?:[\w-]++[/\\.:]++){2,}", re.ASCII)
@@ -91,16 +92,16 @@ def earlier_places(letters: np.ndarray, times: int) -> np.ndarray:
 def phrase_keys(letters: np.ndarray) -> np.ndarray:
     """Hash the phrase that starts at each letter."""
     keys = letters.astype(np.uint64)
-    for doubling, multiplier in enumerate(_MULTIPLIERS):
-        keys = keys[: -(2**doubling)] * np.uint64(multiplier) + keys[2**doubling :]
+    for step, multiplier in zip(_STEPS, _MULTIPLIERS, strict=True):
+        keys = keys[:-step] * np.uint64(multiplier) + keys[step:]
     return keys
 
 
 def _covered(starts: np.ndarray) -> np.ndarray:
     """Mark every letter of the phrases that start at these letters."""
     covered = starts.copy()
-    for doubling in range(len(_MULTIPLIERS)):
-        covered[2**doubling :] |= covered[: -(2**doubling)]
+    for step in _STEPS:
+        covered[step:] |= covered[:-step]
     return covered
 
 

@@ -9,7 +9,7 @@ from .text_loop import WORD, TextLoop
 
 FENCE = "```"
 _RULING = re.compile(r"[-=_*~#+.:|/ \u00b7\u2014\u2500-\u259f]+")
-_MARKUP = re.compile(r"</?\w+>|&nbsp;")
+_CELL = re.compile(r" \||\| |</?t[dh]|t[dh]>")
 _ENCODED = re.compile(r"[A-Za-z0-9+/]{16}")  # base64, hex or DNA
 _SONG = re.compile(r"(?im)^\W*(?:chorus|refrain)\b")
 _FIGURE = re.compile(r"\d+(?:[.,:]\d+)*")
@@ -35,7 +35,7 @@ class Form:
         if self._is_encoded(loop, stretch):
             return loop.length < _INEXACT_IN_BLOCK
         if loop.kind == "exact":
-            return self._is_layout(loop, stretch) or (self._is_fenced(loop) and loop.length < _EXACT_IN_BLOCK)
+            return self._is_layout(loop) or (self._is_fenced(loop) and loop.length < _EXACT_IN_BLOCK)
         if self._is_data or self._is_fenced(loop) or (_is_table(stretch) and not self._cut_off):
             later = {*WORD.findall(stretch)} - {*WORD.findall(loop.unit)}
             if loop.length < _INEXACT_IN_BLOCK or len(later) * _BETWEEN_WORDS > loop.length:
@@ -48,15 +48,15 @@ class Form:
         inside = fences % 2 == 1 and (loop.kind != "exact" or self._fences[fences - 1] < loop.first_copy_end)
         return inside and (fences < len(self._fences) or self._still_going)
 
-    def _is_layout(self, loop: TextLoop, stretch: str) -> bool:
-        """Say whether this is a short run of zeros, blanks, punctuation or empty cells."""
-        if any(map(str.isalpha, _MARKUP.sub("", (loop.unit * 3).partition(">")[2].rpartition("<")[0] or loop.unit))):
-            return False
-        is_cells = ("|" in loop.unit or "<" in loop.unit) and (self._still_going or not loop.at_end)
-        if loop.length >= (_EXACT_IN_BLOCK if is_cells else LAYOUT_FACTOR * self._least_bytes):
+    def _is_layout(self, loop: TextLoop) -> bool:
+        """Say whether this is a short run of zeros, blanks or punctuation, or of a table's like cells."""
+        has_letters, goes_on = any(map(str.isalpha, loop.unit)), self._still_going or not loop.at_end
+        if goes_on and _CELL.search(loop.unit) and not (has_letters and "\n" in loop.unit):
+            return loop.length < _EXACT_IN_BLOCK
+        if has_letters or loop.length >= LAYOUT_FACTOR * self._least_bytes:
             return False
         is_ruled = bool(_RULING.fullmatch(loop.unit)) and not loop.unit.isspace()
-        return self._still_going or not loop.at_end or (is_ruled and not self._cut_off)
+        return goes_on or (is_ruled and not self._cut_off)
 
     def _is_encoded(self, loop: TextLoop, stretch: str) -> bool:
         """Say whether it lies inside a long string of other letters, which the text leaves."""

@@ -2,7 +2,10 @@
 
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+
+from aiohttp import ClientResponse
 
 from ..detect.guard import ANSWER, ARGUMENTS, REASONING, Attempt, Guard
 from .replies import REASONING_FIELDS, as_chunk, choice_of, chunk_of, event_of, events, joined, texts_in
@@ -68,14 +71,22 @@ class Exchange:
         self.request, self.replies = request, list[Reply]()
         self._upstream, self._headers, self._send, self._path = upstream, headers, send, path
 
-    async def run(self) -> None:
+    async def unguarded(self) -> Body:
+        """Return the server's own reply, which nothing has watched."""
+        async with self._asking(self.request) as response:
+            return await response.json(content_type=None)
+
+    async def guarded(self) -> Body:
+        """Make the attempts, and return `completion`."""
         await self._attempt(self.request)
         while self._has_room() and self.guard.tries_again():
+            await self._close_reasoning(self.guard.attempts[-2].missing_mark)
             try:
                 await self._attempt(await self._next_request())
             except (Failure, Refusal):  # what the earlier attempts wrote is better than an error
                 self.guard.attempts.pop()
-                return
+                break
+        return self.completion()
 
     @property
     def action(self) -> str:
@@ -111,22 +122,27 @@ class Exchange:
         return joined([*sent, as_chunk(self.completion())])
 
     async def _attempt(self, request: Body) -> None:
-        # A stream can be stopped early. But llama-server echoes a turn that the client began only if it does not stream.
+        # A stream can be stopped early. But only a whole reply of llama-server's echoes a turn that the client began.
         if not request.get("stream") and (
             self.guard.attempt.opening or request["messages"][-1].get("role") != "assistant"
         ):
             request = request | {"stream": True, "stream_options": {"include_usage": True}}
+        async with self._asking(request) as response:
+            self.replies.append(reply := Reply(response.headers))
+            if response.content_type == "text/event-stream":
+                await self._read(reply, events(response.content.iter_any()))
+            else:
+                reply.whole = await response.read()
+                self._take(reply, as_chunk(reply.completion()))
+                self.guard.attempt.close(choice_of(reply.completion()).get("finish_reason"))
+
+    @asynccontextmanager
+    async def _asking(self, request: Body) -> AsyncIterator[ClientResponse]:
         async with self._upstream.ask("POST", self._path, self._headers, json.dumps(request).encode()) as response:
             if response.status != 200:
                 raise Refusal(response.status, response.headers, await response.read())
-            self.replies.append(reply := Reply(response.headers))
             try:
-                if response.content_type == "text/event-stream":
-                    await self._read(reply, events(response.content.iter_any()))
-                else:
-                    reply.whole = await response.read()
-                    self._take(reply, as_chunk(reply.completion()))
-                    self.guard.attempt.close(choice_of(reply.completion()).get("finish_reason"))
+                yield response
             except (ValueError, LookupError, TypeError, AttributeError) as error:
                 raise Failure("The server's reply is not a chat completion.") from error
 
@@ -160,6 +176,15 @@ class Exchange:
             self.guard.attempt.feed(text, part)
         return self.guard.attempt.loop is not None
 
+    async def _close_reasoning(self, mark: str | None) -> None:
+        """The next attempt is given this mark, so a live client must get it too."""
+        if self._send and mark:
+            reply, choice = self.replies[-1], {"index": 0, "delta": {"content": mark}, "finish_reason": None}
+            event = event_of(self._identity() | {"object": "chat.completion.chunk", "choices": [choice]})
+            reply.events.insert(reply.sent, event)
+            await self._send(reply, event)
+            reply.sent += 1
+
     async def _next_request(self) -> Body:
         guard, server = self.guard, await self._upstream.server(self._headers)
         request = server.penalised(self.request, guard.penalty)
@@ -190,7 +215,7 @@ class Exchange:
         return event_of(chunk | {"id": self._identity().get("id")}) if chunk else b""
 
     def _usage(self) -> Body:
-        """A server does not count an attempt that was stopped, so that counts by its pieces, and the next one's prompt."""
+        """A server does not count an attempt that was stopped. That counts by its pieces, and another's prompt."""
         stated = [reply.completion().get("usage") or {} for reply in self.replies]
         prompt = next((usage["prompt_tokens"] for usage in stated if "prompt_tokens" in usage), 0)
         read = sum(usage.get("prompt_tokens", prompt) for usage in stated)

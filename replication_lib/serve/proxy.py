@@ -112,7 +112,7 @@ class Proxy:
         path = request.rel_url.raw_path_qs
         exchange = Exchange(self._upstream, chat, headers, self.retries, send if is_live else None, path)
         try:
-            await exchange.run()
+            completion = await exchange.guarded()
         except Failure as failure:
             if not stream.prepared:
                 raise
@@ -130,7 +130,7 @@ class Proxy:
             await send(reply, b"".join(rest), exchange.action)
             return stream
         headers = _marked(_passed_on(reply.headers, "content-type"), exchange.action)
-        body = reply.whole if reply.whole and not exchange.guard.alarms else json.dumps(exchange.completion()).encode()
+        body = reply.whole if reply.whole and not exchange.guard.alarms else json.dumps(completion).encode()
         return web.Response(body=body, headers=headers, content_type="application/json")
 
     def _append(self, line: bytes) -> None:
@@ -140,7 +140,7 @@ class Proxy:
 
 
 def _last_events(exchange: Exchange) -> list[bytes]:
-    """End a stream that had an alarm. Its header may have gone out long before, so its last chunk says what was done."""
+    """End a stream that had an alarm. Its header may be long gone, so its last chunk says what was done."""
     chunk = as_chunk(exchange.completion()) | {"repetition_guard": exchange.action}
     if any(reply.sent for reply in exchange.replies):
         choice_of(chunk)["delta"].pop("role")

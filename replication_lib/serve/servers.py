@@ -34,8 +34,9 @@ class Server(NamedTuple):
 
     def penalised(self, request: Body, penalty: Penalty) -> Body:
         """Add the guard's penalty, but weaken none that the client asked for."""
-        fields = self.applying("repetition_penalty", penalty.repetition)
-        fields = fields or self.applying("frequency_penalty", penalty.frequency) or {}
+        fields = self.applying("repetition_penalty", penalty.repetition) or {}
+        if frequency := penalty.frequency if fields else penalty.frequency_alone:
+            fields |= self.applying("frequency_penalty", frequency) or {}
         own = {name: value for name in fields if isinstance(value := request.get(name), int | float)}
         return request | {name: max(value, own.get(name, value)) for name, value in fields.items()}
 
@@ -63,7 +64,7 @@ class Server(NamedTuple):
 LLAMA_SERVER = Server(
     "llama-server",
     _EXTENDED | {"repetition_penalty": "repeat_penalty", "dry_breakers": "dry_multiplier"},
-    {"repeat_last_n": 2048},  # by default, its penalties see only the last 64 tokens
+    {"repeat_last_n": 512},  # its penalties see only 64 tokens by default, and count the prompt's
     {},
     _NO_THINKING,
 )

@@ -5,12 +5,13 @@ from collections import defaultdict
 from typing import Any
 
 from ...text.records import well_formed
+from ..detection import is_cut_off
 from .names import first, meaning, plain_key
 from .turns import MODEL, TOOL, USER, Call, Result, Turn, joined
 
 ROLE_KEYS = ("role", "from", "sender", "speaker")
 _FINISH_KEYS = ("finish_reason", "finishReason", "done_reason", "stop_reason", "stopReason", "stop_type")
-_CUT_OFF = {"length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded", "limit"}
+
 _CALL_IDS = ("call_id", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId", "id")
 _ARGUMENTS = ("arguments", "args", "input", "action", "parameters", "code")
 _RESULTS = ("content", "output", "response", "result", "value", "text", "parts", "error")
@@ -59,7 +60,7 @@ def finish_reason(node: dict[str, Any]) -> str | None:
         reason = "stop" if node["outcome"] == "ended" else "length"
     if not (reason and isinstance(reason, str)):
         return None
-    return "length" if reason.lower() in _CUT_OFF else well_formed(reason.lower())
+    return "length" if is_cut_off(reason) else well_formed(reason.lower())
 
 
 def unknown_text(node: dict[str, Any]) -> str:

@@ -55,7 +55,7 @@ def judge(response: Response, find_loops: Callable[..., list[TextLoop]], *, exac
     for number, (part, text) in enumerate(parts, start=1):
         # Only the last part can have been cut off.
         finish_reason = turn.finish_reason if number == len(parts) else "stop"
-        loops = find_loops(text, prompt, finish_reason=finish_reason)
+        loops = find_loops(text, prompt, finish_reason=finish_reason, is_data=part == TOOL_ARGUMENTS)
         if loops and prompt and len(text) > len(prompt) and text.startswith(prompt):
             loops = [loop for loop in loops if loop.end - len(loop.unit) >= len(prompt)]  # the rest are in its echo
         characters, count, lost = characters + len(text), count + len(loops), lost + lost_characters(loops)

@@ -101,8 +101,8 @@ def judged_by_detector(attempts: pd.DataFrame, vocabulary: Vocabulary) -> pd.Dat
 
     This is the guard's own alarm.
     """
-    prompts = attempts.prompt_ids.map(vocabulary.decode)
-    return with_loops(attempts.assign(prompt=prompts, text=continuations(vocabulary, attempts)))
+    prompts, tokens = attempts.prompt_ids.map(vocabulary.decode), attempts.generated_ids.map(len)
+    return with_loops(attempts.assign(prompt=prompts, tokens=tokens, text=continuations(vocabulary, attempts)))
 
 
 def with_loops(table: pd.DataFrame) -> pd.DataFrame:

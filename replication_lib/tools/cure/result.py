@@ -25,7 +25,7 @@ _CHANGED = "background:#fff0dd;color:#111"
 _GUARD_RISK = (
     "The guard changes an answer only when it detects a loop. It can mistake wanted repetition for one, such as many "
     "identical records, unless the request gives their number or their content. If an answer reaches the token "
-    "limit, even a paragraph that is written twice counts as a loop."
+    "limit, even a paragraph that is written twice can count as a loop."
 )
 _PENALTY_RISK = (
     "It acts on every token, so it also changes answers that were fine, and can misspell a name, a number or a line "
@@ -39,7 +39,7 @@ _SCORES_KEY = (
 )
 _KINDS_KEY = (
     "The copies are the same (exact), differ in a number (counting), fill one frame (template), or say the same in "
-    "other words (reworded). An echo is an answer that runs out of tokens while reusing its own phrases."
+    "other words (reworded)."
 )
 
 
@@ -140,9 +140,12 @@ def _blocks(result: Cure) -> list[Block]:
 
 def _scope(result: Cure) -> Block:
     best, offered = result.scores.iloc[0], (result.tasks.remedy == UNTOUCHED).sum()
+    setup = result.setup
+    model = f"{result.model}, as {setup.served[1].name} serves it," if setup.served else result.model
     return note(
-        printable(f"This is {result.model} on {'the built-in' if result.built_in else 'your'} requests,"),
+        printable(f"This is {model} on {'the built-in' if result.built_in else 'your'} requests,"),
         f"with up to {result.max_new_tokens:,} tokens, against greedy decoding.",
+        printable(f"The system prompt is: “{setup.system_prompt}”") if setup.system_prompt else "",
         "A good answer is one in which no loop was found; it can still be wrong.",
         "The guard uses the same detector, so a loop that it misses is counted as fixed. Read the changed answers.",
         "With so few loops, other requests could change the order." if 0 < best.loops < _FEW_LOOPS else "",

@@ -21,6 +21,7 @@ MOST_REPEATED = 1 / 3  # above this share of repeated 4-grams, a setting has onl
 _WIDTH = 100
 _NAMED = 3
 _LEAST_EFFECT = 0.1  # nats
+_EXPECTED = 0.01  # the least mean probability at which a model can be said to hold a loop
 _CLEAR_SHARE = 0.3  # of a head's attention
 _ROLES = {
     "after_last": "copies: it looks at what followed the current token before",
@@ -31,6 +32,11 @@ _KINDS = {
     "counting": "a counting loop, whose copies differ in a number or a growing part",
     "template": "a template loop, whose copies keep one frame and change a slot",
     "reworded": "a reworded loop, whose copies say the same in other words",
+}
+_NEEDS = {
+    "copies": "It is held by copying: with the earlier copies replaced by other text, the model leaves the cycle.",
+    "nothing": "It is a habit: the model goes round the cycle even with the earlier copies replaced by other text.",
+    "context": "Its copies alone do not hold it: shown only those, the model leaves the cycle.",
 }
 
 
@@ -78,6 +84,7 @@ class Diagnosis:
     evidence: Cure | None = None
     setup: Setup | None = None
     neurons: NeuronTrial | None = None
+    needs: str | None = None  # what the cycle needs in view to hold: "copies", "nothing" or more "context"
 
     @property
     def text_loop(self) -> TextLoop | None:
@@ -103,8 +110,8 @@ class Diagnosis:
     def block(self) -> Block:
         blocks = [marked_text(self, self.easiest_exit.name if self.loop else None)]
         if self.loop:
-            blocks += [heading("Why it loops", 4), *_entry_and_exit(self), *_confidence(self.confidence)]
-            blocks += [heading("Heads and neurons", 4), *_heads(self), *_removal(self), *_neurons(self.neurons)]
+            blocks += [heading("Why it loops", 4), *_entry_and_exit(self), *_kind(self), *_confidence(self.confidence)]
+            blocks += [heading("Heads and neurons", 4), *_parts(self)]
             blocks += [heading("What to do", 4), *_guard(self), *_mildest(self)]
             blocks.append(note("These are measurements of one text. They do not show how this model loops in general."))
         elif self.kind:
@@ -195,6 +202,10 @@ def _entry_and_exit(result: Diagnosis) -> list[Block]:
     ]
 
 
+def _kind(result: Diagnosis) -> list[Block]:
+    return [note(_NEEDS[result.needs])] if result.needs else []
+
+
 def _confidence(confidence: pd.DataFrame) -> list[Block]:
     means = confidence.pivot_table("probability", "copies_in_context", "condition")
     means = means.reindex(columns=["natural", "icl"]).set_axis(["Natural", "ICL"], axis=1)
@@ -205,6 +216,14 @@ def _confidence(confidence: pd.DataFrame) -> list[Block]:
         ),
         table(means.rename_axis("Copies before it").reset_index()),
     ]
+
+
+def _parts(result: Diagnosis) -> list[Block]:
+    if result.tokens.probability[result.tokens["copy"] > 1].mean() < _EXPECTED:
+        return [
+            note(f"The model gives the copies’ tokens under {_EXPECTED:.0%}, so none of its parts holds this loop.")
+        ]
+    return [*_heads(result), *_removal(result), *_neurons(result.neurons)]
 
 
 def _heads(result: Diagnosis) -> list[Block]:
@@ -260,7 +279,7 @@ def _guard(result: Diagnosis) -> list[Block]:
         return [*blocks, note("The guard leaves this text alone: the repetition is short, or the prompt explains it.")]
     if way.loops:
         return [*blocks, note("The guard does not cure this text: it raises an alarm, but the loop returns.")]
-    cured = "The guard goes back to this loop’s first copy, and its detector then finds no loop in the text:"
+    cured = "The guard asks again under a penalty, and its detector then finds no loop in the text:"
     if cure:
         return [*blocks, note(cured), _written(way.text, way.ended)]
     caveat = note(risk(GUARD), "rl.cure measures that on your requests and on tasks of copying.")

@@ -20,6 +20,7 @@ from ...loops.contexts import contexts
 from ...loops.pairs import build_pairs
 from ...loops.probes import wanted_copies
 from ...loops.repeats import Repeat
+from ...loops.without_copies import holds_without_copies
 from ...methods.remedies.judge import Case, Setting, judged_by_detector, judged_by_tokens, try_settings
 from ...models.model import Model
 from .result import MOST_REPEATED, Diagnosis, NeuronTrial, WayOut
@@ -39,7 +40,8 @@ def examine(
 ) -> None:
     """Fill in all that needs exact copies. Every trial starts at the end of the second copy."""
     generated, given = result.tokens.token_id.tolist(), loop.onset + COPIES * loop.period
-    pair, inside = _pair(model, prompt_ids, generated, loop), prompt_ids + generated[:given]
+    looping = _as_loop(prompt_ids, generated, loop).assign(bos=prompt_ids[0] == model.vocabulary.bos_id)
+    pair, inside = build_pairs(looping).assign(pair=0, held_out=False), prompt_ids + generated[:given]
     tokens = min(max(_TRIAL_TOKENS, loop.period), model.vocabulary.context_length - len(inside))
     case = Case(inside, len(prompt_ids), tokens, row_keys([inside], seed)[0], scored=True)
     means = None if model.ablation_problem else mean_activations(model, documents)
@@ -54,6 +56,8 @@ def examine(
     table = confidence(model, pair)
     compared = table.condition.isin(COMPARED) & table.copies_in_context.isin(table.cycle)
     result.confidence = table.loc[compared, ["condition", "copies_in_context", "probability", "entropy"]]
+    for held in holds_without_copies(model, looping, documents).itertuples():
+        result.needs = "nothing" if held.replaced else "copies" if held.with_copies else "context"
     result.trial_tokens, result.head_problem = tokens, model.ablation_problem
     result.after_exit = _after_exit(model, prompt_ids, result, max(_TRIAL_TOKENS, 3 * loop.period))
     if means:
@@ -151,15 +155,7 @@ def _neurons(model: Model, text: pd.DataFrame, means: Means, seed: int) -> Neuro
     return NeuronTrial(names, *found["natural"][["", "own", "random"]], *found["wanted"][["", "own"]])
 
 
-def _pair(model: Model, prompt_ids: list[int], generated: list[int], loop: Repeat) -> pd.DataFrame:
-    """Make the pair that the report's measures take. Here a single-token loop makes one too."""
-    row = {
-        "prompt": "",
-        "prompt_ids": prompt_ids,
-        "generated_ids": generated[: loop.onset + loop.length],
-        "outcome": "cycle",
-        "onset": loop.onset,
-        "period": loop.period,
-        "bos": prompt_ids[0] == model.vocabulary.bos_id,
-    }
-    return build_pairs(pd.DataFrame([row])).assign(pair=0, held_out=False)
+def _as_loop(prompt_ids: list[int], generated: list[int], loop: Repeat) -> pd.DataFrame:
+    """Make `generate`'s table. A single token counts as a cycle here, so that it makes a pair too."""
+    written = {"prompt": "", "prompt_ids": prompt_ids, "generated_ids": generated[: loop.onset + loop.length]}
+    return pd.DataFrame([written | {"outcome": "cycle", "onset": loop.onset, "period": loop.period, "sustained": True}])
