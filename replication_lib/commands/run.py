@@ -23,8 +23,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--start-from", type=Path, metavar="DIR", help="published work on the same model and corpus")
     parser.add_argument("--estimate", action="store_true", help="print each section's time, memory and disk, and stop")
+    quick = resolve_settings({})
     for name, field in Settings.model_fields.items():
-        value = ", ".join(map(str, field.default)) if isinstance(field.default, list) else field.default
+        value = getattr(quick, name)
+        value = ", ".join(map(str, value)) if isinstance(value, list) else value
         default = "" if value is None else f" (default: {value})"
         bare: dict[str, Any] = {"nargs": "?", "const": "true"} if field.annotation is bool else {}
         parser.add_argument("--" + name.replace("_", "-"), help=f"{field.description}{default}", **bare)

@@ -33,7 +33,7 @@ def estimate(
 ) -> pd.DataFrame:
     """Return each section's `seconds`, peak `memory` and `disk`, as in an empty folder and on one process."""
     paths, costs = notebook_paths(notebooks), {}
-    names, given = selected_notebooks(paths, only), by_notebook(paths, own)
+    names, given = selected_notebooks(paths, only, settings.profile), by_notebook(paths, own)
     with TemporaryDirectory() as out, closing(Kernel()) as kernel:
         run = Run(settings, out)
         refuse_misfits(run, {setting for name in names for setting in cell_parameters(paths[name])})

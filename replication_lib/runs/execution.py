@@ -18,10 +18,10 @@ from .notebook_files import (
     by_notebook,
     cell_parameters,
     code_stamp,
-    in_order,
     is_shipped,
     notebook_paths,
     origin_of_file,
+    sections_of,
     selected_notebooks,
 )
 from .origins import changes
@@ -44,15 +44,15 @@ def run_notebooks(
     `own` gives values to the parameters that are a notebook's own. `kept` holds work to start from.
     """
     paths = notebook_paths(notebooks)
-    wanted = selected_notebooks(paths, only)
-    given = by_notebook(paths, own or {})
+    wanted = selected_notebooks(paths, only, settings.profile)
+    given, expected = by_notebook(paths, own or {}), sections_of(paths, settings.profile)
     folder = RunFolder(out)
     index = folder.path / "report" / "index.html"
     if settings.scheduler:
         connect(settings.scheduler).close()
     with folder.locked(), ExitStack() as stack:
         if SCORECARD in paths and f"notebooks/{SCORECARD}.ipynb" in folder.outputs():
-            wanted = in_order([*wanted, SCORECARD])  # its page must not fall behind the tables
+            wanted = [*dict.fromkeys([*wanted, SCORECARD])]  # its page must not fall behind the tables
         run = _begin(settings, folder, [paths[name] for name in wanted], kept)
         stamps = {name: code_stamp(paths[name], given[name]) for name in wanted}
 
@@ -73,10 +73,10 @@ def run_notebooks(
             if not current:
                 started = time.monotonic()
                 execute(kernel, folder, run, paths[name], parameters, given[name])
-                publish(folder, run, paths)
+                publish(folder, run, expected)
                 say(f"  Done in {time.monotonic() - started:.0f} s: {index.with_name(f'{name}.html')}")
         if current:  # a kill can fall between a notebook and its page
-            publish(folder, run, paths)
+            publish(folder, run, expected)
     return index
 
 

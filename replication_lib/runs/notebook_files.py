@@ -21,6 +21,9 @@ from .stored import SCORECARD
 
 # In a checkout, users edit our very files, so only a digest of each one's code can tell ours.
 SEALS = Path(__file__).with_name("shipped.toml")
+RESTS_ON = {"07_toy_loops": "07_toy_training"}  # a section that reads what another stored
+_FOR_FRONT_PAGE = ("01_loops", "02_confidence", "05_ablation", "05_remedies")
+_DEEPER = "05_why_"
 
 
 def notebook_paths(folder: Path | None = None) -> dict[str, Path]:
@@ -34,15 +37,27 @@ def notebook_paths(folder: Path | None = None) -> dict[str, Path]:
 
 
 def in_order(names: Iterable[str]) -> list[str]:
-    return sorted(set(names), key=lambda name: (name == SCORECARD, name))
+    return sorted(set(names), key=lambda name: (name == SCORECARD, RESTS_ON.get(name, name), name in RESTS_ON))
 
 
-def selected_notebooks(paths: dict[str, Path], only: Sequence[str] | None) -> list[str]:
-    wanted = [Path(name).stem for name in only or paths]
+def selected_notebooks(paths: dict[str, Path], only: Sequence[str] | None, profile: str) -> list[str]:
+    """Return the sections to execute, in turn. Those that answer the front page's questions come first."""
+    wanted = [Path(name).stem for name in only or ()]
     for name in wanted:
         if name not in paths:
             raise unknown_name("notebook", name, paths)
-    return [name for name in paths if name in wanted]
+    wanted = wanted or sections_of(paths, profile)
+    wanted += [RESTS_ON[name] for name in wanted if name in RESTS_ON]
+    return sorted((name for name in paths if name in wanted), key=lambda name: name not in _FOR_FRONT_PAGE)
+
+
+def sections_of(paths: Mapping[str, Path], profile: str) -> list[str]:
+    """The quick profile leaves out our deeper pages, unless they have been edited."""
+    return [
+        name
+        for name, path in paths.items()
+        if not (profile == "quick" and name.startswith(_DEEPER) and is_shipped(path))
+    ]
 
 
 def read_notebook(path: Path) -> NotebookNode:
@@ -58,7 +73,10 @@ def is_shipped(path: Path) -> bool:
 
 
 def origin_of_file(path: Path) -> Origin:
-    return shipped_origin(path.stem, cell_parameters(path)) if is_shipped(path) else Origin(path.stem)
+    if not is_shipped(path):
+        return Origin(path.stem)
+    earlier = cell_parameters(_shipped() / f"{RESTS_ON[path.stem]}.ipynb") if path.stem in RESTS_ON else {}
+    return shipped_origin(path.stem, cell_parameters(path) | earlier)
 
 
 def origin_of_cell(history: Sequence[str], notebook: str | None) -> Origin:

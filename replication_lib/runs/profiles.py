@@ -1,4 +1,4 @@
-"""The sizes of a run. A profile lists the settings in which it differs from the defaults."""
+"""The sizes of a run. A profile lists the settings in which it differs from `deep`."""
 
 from typing import Any
 
@@ -33,7 +33,17 @@ PROFILES: dict[str, dict[str, Any]] = {
         "toy_evaluation_steps": 20,
         "toy_mixes": [0, 1],
     },
-    "quick": {},
+    "quick": {
+        "lens_positions": "prompt",
+        "script_seeds": 0,
+        "top_p_values": [0, 0.3, 0.9],
+        "ablated_heads": 12,
+        "random_sets": 2,
+        "human_documents": 8,
+        "remedies": ["top_p=0.95", "frequency_penalty=0.6", "frequency_penalty=2", "dry=0.8", "no_repeat_ngram=4"],
+        "toy_tokens": 2_560_000,
+    },
+    "deep": {},
     "paper": {
         "model": "EleutherAI/pythia-1.4b",
         "corpus": "JeanKaddour/minipile",

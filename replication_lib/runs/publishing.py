@@ -10,7 +10,7 @@ from nbformat import NotebookNode
 from ..report.pages import render_report, tables_page
 from ..store import digest
 from .folder import RunFolder
-from .notebook_files import in_order, seals
+from .notebook_files import RESTS_ON, in_order, seals
 from .stored import SCORECARD, StoredRun
 
 METADATA = "repetition_lab"  # in an executed notebook: the `code` that ran, and the digests of its `tables`
@@ -52,14 +52,16 @@ def tables_of(notebook: NotebookNode) -> dict[str, str]:
 
 
 def results(folder: RunFolder, run: dict[str, Any], section: str) -> dict[str, str]:
-    """Identify the tables and lenses that a section rests on: its own, or for the scorecard all that it judges."""
+    """Identify the tables and lenses that a section rests on: its own and those it reads, which for the scorecard is all."""
     outputs = folder.outputs()
     if section == SCORECARD:
         edited = StoredRun("", folder, run).edited
         tables = [name for name in outputs if name.startswith("tables/") and Path(name).stem not in edited]
         names = [name for name in tables if outputs[name].notebook != SCORECARD]
     else:
-        names = [name for name, origin in outputs.items() if origin.notebook == section]
+        names = [
+            name for name, origin in outputs.items() if origin.notebook in {section, RESTS_ON.get(section, section)}
+        ]
     return digests(folder, run, (name for name in names if not name.startswith("notebooks/")))
 
 

@@ -10,7 +10,7 @@ from ..progress import say
 from .execution import execute
 from .folder import RunFolder
 from .kernel import Kernel
-from .notebook_files import cell_parameters, is_shipped, notebook_paths
+from .notebook_files import RESTS_ON, cell_parameters, in_order, is_shipped, notebook_paths, sections_of
 from .origins import changes
 from .publishing import digests, publish, results, standing_notebook
 from .settings import Settings, resolve_settings
@@ -24,13 +24,15 @@ def render_folder(out: Path, notebooks: Path | None = None, trust_remote_code: b
     """Render the report, and return its front page. No table changes, but the scorecard's."""
     stored, paths = load_run(out), notebook_paths(notebooks)
     folder, run = stored.folder, stored.description
+    expected = sections_of(paths, stored.settings["profile"])
     with folder.locked():
-        publish(folder, run, paths)
+        publish(folder, run, expected)
         begun = {origin.notebook for name, origin in folder.outputs().items() if Path(name).stem not in _SHARED}
         wanted = [name for name in paths if name in {*begun, SCORECARD} or (notebooks and not is_shipped(paths[name]))]
-        if missing := [paths[name] for name in wanted if not standing_notebook(folder, run, name)]:
-            _add_pages(stored, missing, _settings(stored, trust_remote_code))
-            publish(folder, run, paths)
+        if missing := [name for name in wanted if not standing_notebook(folder, run, name)]:
+            needed = in_order([*missing, *(RESTS_ON[name] for name in missing if RESTS_ON.get(name) in paths)])
+            _add_pages(stored, [paths[name] for name in needed], _settings(stored, trust_remote_code))
+            publish(folder, run, expected)
     return folder.path / "report" / "index.html"
 
 
@@ -53,8 +55,9 @@ def _add_pages(stored: StoredRun, paths: list[Path], settings: dict[str, Any]) -
     with TemporaryDirectory() as place, closing(Kernel()) as kernel:
         replay = RunFolder(place)
         replay.claim(run)
-        (folder.path / "shards").mkdir(exist_ok=True)
-        (replay.path / "shards").symlink_to(folder.path / "shards")
+        for name in ("shards", "models"):
+            (folder.path / name).mkdir(exist_ok=True)
+            (replay.path / name).symlink_to(folder.path / name)
         for path in paths:
             say(f"Making the page of {path.stem}")
             if path.stem == SCORECARD:

@@ -17,7 +17,7 @@ WITHOUT_EFFECT = ("shard_size", "toy_workers", "workers", "scheduler")
 
 
 class SharedSettings(BaseModel):
-    """The model, the corpus and the machine. The defaults are the quick profile's."""
+    """The model, the corpus and the machine. The values here are the deep profile's."""
 
     # papermill turns a name such as 2024 into a number.
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, str_min_length=1)
@@ -63,7 +63,7 @@ class Settings(SharedSettings):
     script_pairs: Whole = Field(24, ge=1, description="the most pairs to read as the authors' scripts do")
     script_prompts: Whole = Field(200, ge=10, description="how many other prompts to train the scripts' lens on")
     script_epochs: Whole = Field(1, ge=1, description="how often that training goes through them")
-    script_seeds: Whole = Field(3, ge=1, description="how many times to train that lens")
+    script_seeds: Whole = Field(3, ge=0, description="how many times to train that lens; 0 leaves out their Figure 2")
     script_layers: Grid[Whole] | None = Field(None, description="its layers; or else the paper's, or up to six")
     script_walk: bool = Field(True, description="also take the steps that lead from our lens to the scripts'")
 

@@ -70,7 +70,7 @@ def subject(source: str, run: Description, runs: Mapping[str, Description]) -> s
 
     The corpus of the first of the `runs` is the one that decides.
     """
-    usual, corpus = resolve_settings({}).model_dump(), run["corpus"]
+    usual, corpus = resolve_settings({"profile": "deep"}).model_dump(), run["corpus"]
     settings = usual | run["settings"]
     spare = corpus["documents"] - corpus["blank_prompts"] - corpus["duplicate_prompts"] - corpus["prompts"]
     settings["lens_prompts"] = min(settings["lens_prompts"], spare)

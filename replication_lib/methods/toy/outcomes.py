@@ -46,6 +46,14 @@ def ratios(outcomes: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["condition", "probe", "n", "mean", "low", "high"])
 
 
+def over_seeds(means: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """Average each other column, as a `measure`, over the `n` seeds that have it, with a t interval."""
+    values = means.melt([*keys, "seed"], var_name="measure").dropna(subset="value")
+    groups = values.groupby([*keys, "measure"], sort=False).value
+    rows = [(*key, len(found), *t_interval(found)) for key, found in groups]
+    return pd.DataFrame(rows, columns=[*keys, "measure", "n", "mean", "low", "high"])
+
+
 def mix_correlations(grid: pd.DataFrame) -> pd.DataFrame:
     """Rank-correlate performance with each `explanation` over the grid, for each seed, and average over seeds."""
     rows = []
