@@ -1,5 +1,5 @@
 PYTHON ?= python3
-BENCH ?= greedy heads sweep remedies toy scan detectors window scale
+BENCH ?= greedy heads sweep remedies toy scan detectors proxy window scale
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 

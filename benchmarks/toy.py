@@ -32,7 +32,7 @@ def time_training(text: TextRows, steps: int, device: torch.device) -> None:
     recipe = Recipe(Shape(2, 128, 4, 128, text.vocab_size), steps, 8, 250, 0)
     toy = Training(recipe, text.training, make_probes(text, 2, 0), device)
     with tempfile.TemporaryDirectory() as folder:
-        results, seconds = timed(lambda: toy.finish(Path(folder, "checkpoint")))
+        results, seconds = timed(lambda: toy.finish(Path(folder, "checkpoint"), Path(folder), text.tokenizer))
     final = results[results.step == steps].groupby("measure").value.max()
     print(f"{steps:,} steps: {seconds:.1f} s, held-out loss {final.loss:.3f}, induction score {final.induction:.2f}")
 

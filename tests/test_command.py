@@ -20,7 +20,7 @@ from replication_lib.cli import main
 from replication_lib.report.display import ROLES_KEY
 from replication_lib.runs.kernel import Kernel
 
-SECTIONS = [path.stem for path in sorted(ROOT.glob("notebooks/[0-9]*.ipynb"))]
+SECTIONS = sorted(path.stem for path in ROOT.glob("notebooks/[0-9]*.ipynb"))
 
 
 def test_a_run_shows_progress_and_records_what_it_used(smoke_run):
@@ -177,7 +177,7 @@ def test_a_stopped_run_resumes_to_the_same_tables(smoke_run, tmp_path, monkeypat
     [
         ({"shard_size": 3, "toy_workers": 1}, []),
         ({"top_p_pairs": 2}, ["04_top_p", "08_scorecard"]),
-        ({"toy_width": 16}, ["07_toy_training", "08_scorecard"]),
+        ({"toy_width": 16}, ["07_toy_loops", "07_toy_training", "08_scorecard"]),
         ({"cycles": 4}, ["02_confidence", "03_heads", "03_scripts", "08_scorecard"]),
         ({"prompts": 8}, [name for name in SECTIONS if name[:2] not in ("06", "07")]),
     ],

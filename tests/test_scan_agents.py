@@ -269,3 +269,5 @@ def test_the_requests_that_were_answered_can_be_sent_again(tmp_path):
     assert requests([{"request": {"system": "Be brief.", "messages": talk[1:]}, "response": FINE}]) == [talk]
     assert requests([{"prompt": "When?", "text": FINE}, {"prompt": "Why?", "error": "busy"}]) == [talk[1:2]]
     assert requests(pi()) == [[message("user", TASK)], None, None, None]
+    pictured = message("user", [text("What is this?"), {"type": "image_url", "image_url": {"url": "data:,"}}])
+    assert requests([{"messages": [pictured, message("assistant", FINE)]}]) == [None]

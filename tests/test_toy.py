@@ -1,5 +1,7 @@
 import json
 from dataclasses import replace
+from pathlib import Path
+from tempfile import mkdtemp
 
 import numpy as np
 import pandas as pd
@@ -7,6 +9,7 @@ import pytest
 import torch
 from tokenizers import Tokenizer
 from tokenizers.models import WordLevel
+from tokenizers.pre_tokenizers import WhitespaceSplit
 from torch.nn import functional
 
 import replication_lib as rl
@@ -14,6 +17,7 @@ from replication_lib.methods.synthetic.replacement import condition_rows
 from replication_lib.methods.synthetic.text_rows import TextRows
 from replication_lib.methods.toy import losses, outcomes, probes
 from replication_lib.methods.toy.optimiser import orthogonalised
+from replication_lib.methods.toy.saving import save_toy
 from replication_lib.methods.toy.training import Recipe, Training, require_room
 from replication_lib.methods.toy.transformer import Shape, ToyTransformer
 
@@ -21,6 +25,7 @@ CPU = torch.device("cpu")
 SHAPE = Shape(2, 32, 2, 24, 64)
 ROWS = np.random.default_rng(0).integers(64, size=(50, 24))
 TEXT = TextRows(ROWS[:40], ROWS[40:], Tokenizer(WordLevel({str(token): token for token in range(64)}, "0")))
+TEXT.tokenizer.pre_tokenizer = WhitespaceSplit()
 PROBES = probes.make_probes(TEXT, 2, 0)
 FEW_PROBES = {name: probes.Probe(*(part[:4] for part in probe)) for name, probe in PROBES.items()}
 RECIPE = Recipe(SHAPE, steps=12, batch=8, evaluation_steps=4, seed=0)
@@ -42,12 +47,12 @@ def finish(toy, path, before_step=lambda: None):
     """Return the curve, and how many steps it took to get there."""
     take_step, taken = toy.take_step, []
     toy.take_step = lambda: taken.append((before_step(), take_step()))
-    return toy.finish(path), len(taken)
+    return toy.finish(path, Path(mkdtemp(dir=path.parent)), TEXT.tokenizer), len(taken)
 
 
 @pytest.mark.parametrize("positions", ["distance", "learned"])
 @torch.no_grad()
-def test_the_forward_pass_equals_one_written_position_by_position(positions):
+def test_the_forward_pass_equals_one_written_position_by_position_and_so_does_the_loaded_toys(positions, tmp_path):
     model, ids = random_model(replace(SHAPE, positions=positions)), torch.from_numpy(ROWS[0, :16])
 
     def normalised(x):
@@ -61,10 +66,28 @@ def test_the_forward_pass_equals_one_written_position_by_position(positions):
                 bias = 20 * block.attn.distance_bias[head, : t + 1].flip(0) if positions == "distance" else 0
                 weights = (0.3 * k[: t + 1, part] @ q[t, part] / 4 + bias).softmax(0)
                 residual[t] += weights @ v[: t + 1, part] @ block.attn.matrices[3, part]
-    logits, cache = model.run_with_cache(ids[None])
+    logits = model(ids[None])
     torch.testing.assert_close(logits[0], normalised(residual) @ model.W_E.T + model.b_U, atol=1e-4, rtol=1e-4)
-    assert cache["blocks.1.attn.hook_z"].shape == (1, 16, 2, 16)
-    assert cache["blocks.0.attn.hook_pattern"].shape == (1, 2, 16, 16)
+    save_toy(model, TEXT.tokenizer, tmp_path / "toy")
+    torch.testing.assert_close(rl.load_model(tmp_path / "toy", device="cpu").bridge(ids[None]), logits)
+
+
+def test_a_toy_is_saved_as_it_trains_and_serves_as_an_ordinary_model(tmp_path):
+    toy, ids = start(replace(RECIPE, steps=14)), ROWS[0, :4].tolist()
+    toy.finish(tmp_path / "checkpoint", tmp_path / "models", TEXT.tokenizer)
+    assert {path.name for path in tmp_path.glob("models/*")} == {"step-0", "step-4", "step-8", "step-14"}
+    model = rl.load_model(tmp_path / "models" / "step-14", device="cpu")
+    written = rl.generate(model, [ids], max_new_tokens=20)
+    for _ in range(20):
+        ids.append(int(toy.model(torch.tensor([ids]))[0, -1].argmax()))
+    assert list(written.generated_ids[0]) == ids[4:]
+    chances = toy.model(torch.tensor([ids]))[0].softmax(-1)[range(3, 23), ids[4:]].tolist()
+    assert list(rl.token_table(model, written).probability[-20:]) == pytest.approx(chances, abs=1e-5)
+    assert len(rl.confidence(model, rl.build_pairs(written.assign(outcome="cycle")), cycles=2))
+    with rl.ablate(model, ["L0H0", "L1H1"], ["1 2 3 4", "5 6 7"]):
+        assert list(rl.token_table(model, written).probability[-20:]) != pytest.approx(chances, abs=1e-5)
+    assert len(rl.attention_scores(model)) == 4
+    assert rl.diagnose(model, "1 2 3", max_new_tokens=20).kind
 
 
 def test_the_sampled_loss_is_exact_with_every_negative_and_close_with_few():
@@ -97,9 +120,9 @@ def test_performance_and_scores_equal_their_definitions():
     for ids, period in zip(probe.rows, probe.periods, strict=True):
         assert len(set(ids[:period].tolist())) == period
         assert torch.equal(ids[:period], ids[period : 2 * period])
-        logits, cache = model.run_with_cache(ids[None, : 2 * period])
+        logits = model(ids[None, : 2 * period])
         chances += [logits[0, t - 1].softmax(0)[ids[t]] for t in range(period + 1, 2 * period)]
-        pattern = cache["blocks.1.attn.hook_pattern"][0, 0]
+        pattern = model.patterns(ids[None, : 2 * period])[1][0, 0]
         attention.append(
             np.mean([(pattern[t, t - period + 1], pattern[t, t - 1]) for t in range(period, 2 * period)], 0)
         )
@@ -113,7 +136,7 @@ def test_repeats_teach_an_induction_head_that_the_model_needs_and_their_absence_
     repeating = np.array([np.resize(rng.permutation(64)[: rng.integers(6, 13)], 24) for _ in range(4000)])
     recipe, finals = Recipe(replace(SHAPE, planted=True), 500, 16, 500, 0), []
     for name, rows in {"repeating": repeating, "control": rng.integers(64, size=(8000, 24))}.items():
-        results = start(recipe, rows).finish(tmp_path / name)
+        results = finish(start(recipe, rows), tmp_path / name)[0]
         finals.append(outcomes.outcomes(results.assign(condition=name, seed=0)).iloc[0])
     taught, control = finals
     assert (taught.onset, taught.induction_head[:2], pd.isna(control.onset)) == (500, "L1", True)
@@ -122,7 +145,7 @@ def test_repeats_teach_an_induction_head_that_the_model_needs_and_their_absence_
 
 
 def test_a_killed_training_resumes_to_the_same_curve(tmp_path):
-    unbroken, killed = start().finish(tmp_path / "unbroken"), start()
+    unbroken, killed = finish(start(), tmp_path / "unbroken")[0], start()
     with pytest.raises(ZeroDivisionError):
         finish(killed, tmp_path / "toy", lambda: 1 / (killed.step - 7))
     # A finished one takes no step, a shorter one starts again and replaces nothing, and a longer one goes on.
@@ -168,6 +191,13 @@ def test_ratios_are_paired_by_seed_with_an_interval_of_the_log():
     values = {f"{probe}_performance": [0.01, 0.1, 0.02, 0.02, 0.4, 0.16] for probe in outcomes.PROBES}
     row = outcomes.ratios(final.assign(**values)).iloc[1]
     assert np.log2([row["mean"], row.low, row.high]) == pytest.approx([2, 2 - 2.484, 2 + 2.484], abs=1e-3)
+
+
+def test_a_mean_over_seeds_leaves_out_those_that_lack_the_measure():
+    means = pd.DataFrame({"step": 0, "seed": [0, 1, 2], "loops": [1, 2, 3], "tightening": [1, np.nan, 3]})
+    table = outcomes.over_seeds(means, ["step"]).set_index("measure")
+    assert table.loc["loops", ["n", "mean", "high"]].tolist() == pytest.approx([3, 2, 2 + 2.484], abs=1e-3)
+    assert table.loc["tightening", ["n", "mean", "high"]].tolist() == pytest.approx([2, 2, 2 + 12.706], abs=1e-3)
 
 
 def test_each_explanation_is_correlated_with_performance_within_a_seed():

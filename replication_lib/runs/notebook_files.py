@@ -53,11 +53,8 @@ def selected_notebooks(paths: dict[str, Path], only: Sequence[str] | None, profi
 
 def sections_of(paths: Mapping[str, Path], profile: str) -> list[str]:
     """The quick profile leaves out our deeper pages, unless they have been edited."""
-    return [
-        name
-        for name, path in paths.items()
-        if not (profile == "quick" and name.startswith(_DEEPER) and is_shipped(path))
-    ]
+    deeper = {name for name, path in paths.items() if name.startswith(_DEEPER) and is_shipped(path)}
+    return [name for name in paths if profile != "quick" or name not in deeper]
 
 
 def read_notebook(path: Path) -> NotebookNode:

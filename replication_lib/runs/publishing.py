@@ -52,16 +52,15 @@ def tables_of(notebook: NotebookNode) -> dict[str, str]:
 
 
 def results(folder: RunFolder, run: dict[str, Any], section: str) -> dict[str, str]:
-    """Identify the tables and lenses that a section rests on: its own and those it reads, which for the scorecard is all."""
+    """Identify the tables and lenses that a section made or read. The scorecard reads all that it judges."""
     outputs = folder.outputs()
     if section == SCORECARD:
         edited = StoredRun("", folder, run).edited
         tables = [name for name in outputs if name.startswith("tables/") and Path(name).stem not in edited]
         names = [name for name in tables if outputs[name].notebook != SCORECARD]
     else:
-        names = [
-            name for name, origin in outputs.items() if origin.notebook in {section, RESTS_ON.get(section, section)}
-        ]
+        makers = section, RESTS_ON.get(section, section)
+        names = [name for name, origin in outputs.items() if origin.notebook in makers]
     return digests(folder, run, (name for name in names if not name.startswith("notebooks/")))
 
 

@@ -97,7 +97,8 @@ def read_turn(message: Any, who: str = MODEL) -> Turn:
     answer = well_formed("".join(parts["answer"]))
     reasoning = well_formed("\n".join(dict.fromkeys(parts["reasoning"])))  # servers send it under two names at once
     finish, unknown = next(iter(parts["finish"]), None), next(iter(parts["unknown"]), "") if who == MODEL else ""
-    return Turn(who, answer, reasoning, tuple(parts["call"]), tuple(parts["result"]), finish, None, unknown)
+    calls, results = tuple(parts["call"]), tuple(parts["result"])
+    return Turn(who, answer, reasoning, calls, results, finish, None, unknown, who == USER and bool(parts["other"]))
 
 
 def as_text(value: Any) -> str:
@@ -118,7 +119,9 @@ def _gather(node: Any, part: str, parts: dict[str, list[Any]]) -> None:
             parts[kind].append(_call(node))
         elif not kind and node.get("type") and not speaker(node):
             parts["unknown"] += filter(None, [unknown_text(node)])
-        elif kind != "other":
+        elif kind == "other":
+            parts[kind].append(node)
+        else:
             _gather_fields(node, "reasoning" if kind == "reasoning" or node.get("thought") is True else part, parts)
 
 

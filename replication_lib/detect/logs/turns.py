@@ -27,6 +27,7 @@ class Turn(NamedTuple):
     finish_reason: str | None = None  # "length" if it was cut off, whatever the log calls that
     piece_of: str | None = None  # if it is only part of a turn: that turn's id, which may be empty
     unknown: str = ""  # the role or type of a text in it that could be anyone's
+    has_media: bool = False  # an image, a file or the like
 
     def continues(self, last: "Turn") -> bool:
         ids = {self.piece_of, last.piece_of}

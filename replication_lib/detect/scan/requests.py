@@ -25,7 +25,7 @@ class _History:
 
     def add(self, turn: Turn) -> None:
         self.key = hash((self.key, turn.speaker, turn.answer, turn.calls, turn.results))
-        if turn.calls or turn.results or turn.unknown or turn.speaker not in _ROLES:
+        if turn.calls or turn.results or turn.unknown or turn.has_media or turn.speaker not in _ROLES:
             self.messages = None
         elif self.messages is not None and turn.answer:
             self.messages.append({"role": _ROLES[turn.speaker], "content": turn.answer})

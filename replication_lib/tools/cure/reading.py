@@ -20,7 +20,7 @@ def read_requests(path: str, column: str | None, encoding: str) -> list[Any]:
     requests = [request.messages for request in found if request.messages]
     if requests:
         if left_out := len(found) - len(requests):
-            say(f"Left out: {counted(left_out, 'request')} that cannot be sent again, such as those with tool calls.")
+            say(f"Left out: {counted(left_out, 'request')} that cannot be sent again, as with images or calls.")
         return requests
     try:
         return list(load_corpus(path, column=column or "text", encoding=encoding))
