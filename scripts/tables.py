@@ -27,6 +27,13 @@ TABLES, REASONS = (
     tomllib.loads(Path(__file__).with_name(name).read_text(encoding="utf-8"))
     for name in ("tables.toml", "reasons.toml")
 )
+_TREATMENTS = {
+    UNTOUCHED: "no remedy",
+    "guard": "**the guard**",
+    "cut_off": "cutting off at its alarm",
+    "penalty": "its first penalty on every request",
+    "at_limit": "asking again at the token limit alone",
+}
 _PLACE = re.compile(r"(<!-- (\w+) of (\S+) -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
 
@@ -144,47 +151,42 @@ def _neuron_effects(*folders: str) -> pd.DataFrame:
     return effects.assign(neurons=sizes, smaller=smaller, ranking=effects.change.str.partition(" ")[2])
 
 
-def _guard_answers(name: str) -> pd.DataFrame:
-    """Give each answer its labels, and what the detector and the reader made of the plain answer to its request."""
-    labels = pd.concat(pd.read_csv(file, dtype={"answer": str}) for file in GUARD.glob("labels*.csv"))
-    labels = labels.set_index("answer").map({0: False, 1: True}.__getitem__)  # a blank label is an error
+def guard_answers(name: str) -> pd.DataFrame:
+    """Give each answer its labels, and those of the plain answer to its request."""
+    labels = pd.read_csv(GUARD / "labels.csv", dtype={"answer": str}, index_col="answer")
+    labels = labels.map({0: False, 1: True}.__getitem__)  # a blank label is an error
     table = pd.read_csv(GUARD / f"{name}.csv", dtype={"answer": str})
-    table = table.assign(detected=table.loop.notna(), **labels.loc[table.answer].set_axis(table.index))
+    table = table.assign(**labels.loc[table.answer].set_axis(table.index))
     plain = table[table.remedy == UNTOUCHED].set_index("case")
-    return table.join(plain[["detected", "loops", "reads"]].add_prefix("plain_"), on="case")
+    return table.join(plain[["loops", "tokens"]].add_prefix("plain_"), on="case")
 
 
-def _by_reader(name: str) -> pd.DataFrame:
+def _cures(name: str) -> pd.DataFrame:
     return pd.DataFrame(
         {
-            "Remedy": setting_name(*setting),
-            "Loops removed": _share(~group.loops[group.plain_loops]),
-            "Loops that became answers": _share(group.reads[group.plain_loops]),
-            "Other answers identical": _share(~group.changed[~group.plain_loops]),
-            "Requests that get an answer": _share(group.reads),
+            "Remedy": _TREATMENTS[remedy],
+            "Loops that became answers": _share((group.reads & ~group.loops)[group.plain_loops]),
+            "Good answers identical": _share(~group.changed[~group.plain_loops]),
+            "Tokens": f"{group.tokens.sum() / group.plain_tokens.sum():.2f}×",
         }
-        for setting, group in _guard_answers(name).groupby(["remedy", "strength"], sort=False)
+        for remedy, group in guard_answers(name).query("remedy != @UNTOUCHED").groupby("remedy", sort=False)
     )
 
 
-def _by_detector(name: str) -> pd.DataFrame:
-    tasks = pd.read_csv(GUARD / f"{name}-tasks.csv").groupby(["remedy", "strength"]).passed
-    answers = _guard_answers(name).query("remedy != @UNTOUCHED")
+def _tasks(name: str) -> pd.DataFrame:
+    groups = pd.read_csv(GUARD / f"{name}.csv").groupby("remedy", sort=False).passed
+    return pd.DataFrame({"Remedy": _TREATMENTS[remedy], "Tasks passed": _share(passed)} for remedy, passed in groups)
+
+
+def _flagged(names: str) -> pd.DataFrame:
+    plain = {name: guard_answers(name).query("remedy == @UNTOUCHED") for name in names.split(",")}
     return pd.DataFrame(
         {
-            "Remedy": setting_name(*setting),
-            "Loops removed": _share(~group.detected[group.plain_detected]),
-            "Other answers identical": _share(~group.changed[~group.plain_detected]),
-            "Tasks still passed": _share(tasks.get_group(setting)),
+            "Model": name.partition("-contest")[0],
+            "Loops found": _share(rows.flagged[rows.loops]),
+            "Other answers flagged": _share(rows.flagged[~rows.loops]),
         }
-        for setting, group in answers.groupby(["remedy", "strength"], sort=False)
-    )
-
-
-def _designs(name: str) -> pd.DataFrame:
-    return pd.DataFrame(
-        {"Design": f"`{design}`", "Still loop": _share(group.loops), "Read as answers": _share(group.reads)}
-        for design, group in _guard_answers(name).query("alarms > 0").groupby("remedy", sort=False)
+        for name, rows in plain.items()
     )
 
 
@@ -244,9 +246,9 @@ _DERIVED: dict[str, Callable[..., pd.DataFrame]] = {
 }
 _WRITTEN: dict[str, Callable[[str], pd.DataFrame]] = {
     "claims": _reasons,
-    "reader": _by_reader,
-    "detector": _by_detector,
-    "designs": _designs,
+    "cures": _cures,
+    "tasks": _tasks,
+    "flagged": _flagged,
 }
 
 if __name__ == "__main__":

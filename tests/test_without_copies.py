@@ -11,7 +11,9 @@ import replication_lib as rl
 @torch.no_grad()
 def test_it_equals_asking_plain_transformers_token_by_token(pythia, documents):
     network, human = AutoModelForCausalLM.from_pretrained(PYTHIA, dtype=torch.float32), " ".join(documents[:3])
-    loops = rl.generate(pythia, [text[:50] for text in documents[:16]] + ["=" * 40, "a\n" * 9], max_new_tokens=80)
+    loops = rl.generate(
+        pythia, [text[:50] for text in documents[:8]] + [mark * 400 for mark in "=-*"], max_new_tokens=80
+    )
     table, filler = rl.holds_without_copies(pythia, loops, [human]), pythia.vocabulary.encode(human)
     assert list(table.index) == list(loops.index[loops.sustained])
     for row in loops[loops.sustained].itertuples():
