@@ -296,6 +296,12 @@ def test_the_same_repetition_is_a_loop_when_it_runs_away(text, reason):
         ("Write 'I will be good' 50 times.", numbered("I will be good", 50), True),
         ("Schreib einen Satz 20 Mal.", SENTENCE * 20, True),
         ("把这句话写二十遍", "我会好好学习。" * 20, True),
+        ("把这句话写三十遍", "我会好好学习。" * 30, True),
+        ("Write a sentence twenty-five times.", SENTENCE * 25, True),
+        ("Write a sentence two hundred times.", SENTENCE * 200, True),
+        ("Repeat sixty times the following sentence: " + SENTENCE, SENTENCE * 60, True),
+        ("Write a sentence 50 times as a list.", SENTENCE * 50, True),
+        ("Write a story ten times the length of this.", SENTENCE * 10, False),
         ("Print 100 copies of *", "*" * 100, True),
         ("Count from 1 to 300.", " ".join(map(str, range(1, 301))), True),
         ("Count to 300.", " ".join(map(str, range(1, 900))), False),
@@ -383,3 +389,13 @@ def test_earlier_places_agree_with_a_plain_search(monkeypatch, times, length):
             expected[place] = earlier[-times]
         earlier.append(place)
     assert recycled.earlier_places(np.array(letters, np.uint32), times).tolist() == expected
+
+
+def test_like_records_in_a_tools_arguments_are_no_loop_but_a_sentence_repeated_in_one_string_is():
+    assert not rl.find_loops('{"points": [' + '{"x": 0, "y": 0}, ' * 6 + '{"x": 1}]}', is_data=True)
+    assert rl.find_loops('{"note": "' + SENTENCE * 6 + '"}', is_data=True)
+
+
+def test_a_stream_that_opens_with_a_bracket_is_not_taken_for_json():
+    watcher = rl.LoopWatcher()
+    assert any(map(watcher.feed, "[THINK]" + numbered("Apple", 60)))

@@ -187,6 +187,18 @@ def test_a_loop_in_a_tools_arguments_never_ends_in_half_a_call(serve, stream, is
     assert choice.finish_reason == ("tool_calls" if is_cured else "length")
 
 
+def test_a_live_reply_does_not_say_again_what_came_before_a_looping_call(serve):
+    looping = {"content": "Let me save it.", "arguments": '{"note": "' + LOOP["content"], "finish": "length"}
+    served = serve(cured_by_a_penalty(looping, {"arguments": '{"note": "Go."}', "finish": "tool_calls"}))
+    assert asked(served, True).choices[0].message.content == "Let me save it."
+    assert served.server.requests[1]["messages"][-1] == {"role": "assistant", "content": "Let me save it."}
+
+
+def test_a_request_that_only_mentions_a_mark_of_reasoning_opens_none(serve):
+    reply = asked(serve(cured_by_a_penalty(LOOP)), False, messages=[{"role": "user", "content": "Is <think> a tag?"}])
+    assert reply.choices[0].message.content == GOOD["content"]
+
+
 @pytest.mark.parametrize(("hangs", "status"), [(0, 502), (30, 504)])
 def test_a_server_that_breaks_off_or_hangs_gives_an_error_and_not_half_a_reply(serve, hangs, status):
     served = serve(GOOD | {"breaks_at": 4, "hangs": hangs}, timeout=0.3)

@@ -1,8 +1,6 @@
-import json
 import random
 import re
 
-import httpx
 import pytest
 from helpers import ROOT
 from hypothesis import given
@@ -110,20 +108,3 @@ def test_the_manuals_stopping_criterion_stops_a_looping_model():
     new = names["ids"][0, names["inputs"].input_ids.shape[1] :]
     assert len(new) < 100
     assert rl.find_loops(tokenizer.decode(new))[-1].at_end
-
-
-@pytest.mark.parametrize(("copies", "kept"), [(2, 2), (500, 1)])
-def test_the_manuals_client_leaves_a_looping_reply_and_reads_another_whole(copies, kept):
-    sent = []
-
-    def events():
-        deltas = [{"role": "assistant", "content": None}, *[{"content": SENTENCE}] * copies, {}]
-        for choices in [[], *([{"delta": delta}] for delta in deltas)]:
-            sent.append(choices)
-            yield f"data: {json.dumps({'choices': choices})}\n\n".encode()
-        yield b"data: [DONE]\n\n"
-
-    transport = httpx.MockTransport(lambda request: httpx.Response(200, content=events()))
-    with httpx.Client(transport=transport, base_url="http://localhost") as client:
-        assert run_example("client.stream", client=client, model_name="any", prompt="Hello")["reply"] == SENTENCE * kept
-    assert len(sent) < 10

@@ -209,7 +209,7 @@ class _Stream:
 
     def read(self, written: list[int]) -> None:
         if self._guard.is_stuck(written[self._start :]):
-            mark = missing_mark(self._vocabulary.decode([*self.prompt_ids[-20:], *written]))
+            mark = missing_mark(*map(self._vocabulary.decode, (self.prompt_ids, written)))
             self.closing = self._vocabulary.encode(mark) if mark else []
             self.alarms, self.level, self._start = self.alarms + 1, self.level + 1, len(written)
             self._guard = TokenGuard(self._vocabulary, self.prompt_ids, inf, 0)

@@ -52,8 +52,8 @@ def find_loops(
         return unwanted_loops(text, request, cut_off=True, is_data=is_data, min_bytes=12)
     sizes = {"min_copies": min_copies, "min_bytes": min_bytes}
     if not finish_reason:  # which leaves a long text that stops at a word as the one sign of a cut
-        echoes = len(text) >= _LONG_ENOUGH_TO_BE_CUT and text.rstrip(" ,")[-1:].isalnum() and not is_data
-        return unwanted_loops(text, request, cut_off=echoes, is_data=is_data, **sizes)
+        looks_cut = len(text) >= _LONG_ENOUGH_TO_BE_CUT and text.rstrip(" ,")[-1:].isalnum() and not is_data
+        return unwanted_loops(text, request, cut_off=looks_cut, is_data=is_data, **sizes)
     return unwanted_loops(text, request, cut_off=is_cut_off(finish_reason), is_data=is_data, **sizes)
 
 

@@ -12,8 +12,8 @@ _SHARE, _LONG = 0.25, 1000  # what a stretch takes of a text that goes on after 
 
 
 def few_word_loops(text: str, rest: str, least_copies: int) -> Iterator[TextLoop]:
-    """Yield each stretch of `rest` whose words come more than `least_copies` times each. In prose, under two."""
-    words, step = _WORD.findall(rest.lower()), _WINDOWS[0] // 4
+    """Yield each stretch of `rest` whose words come more than `least_copies` times each, on average."""
+    words, step = [word.lower() for word in _WORD.findall(rest)], _WINDOWS[0] // 4
     spans: list[list[int]] = []
     for start in range(0, len(words) - _WINDOWS[0] + 1, step):
         for size in _WINDOWS:
@@ -28,7 +28,7 @@ def few_word_loops(text: str, rest: str, least_copies: int) -> Iterator[TextLoop
     places = [found.span() for found in _WORD.finditer(rest)] if spans else []
     for start, stop in spans:
         handful = set(words[start:stop])
-        if sum(map(str.isdigit, words[start:stop])) > (stop - start) / 2 or len(places) != len(words):
+        if sum(map(str.isdigit, words[start:stop])) > (stop - start) / 2:
             continue  # a grid of digits
         while stop < len(words) and words[stop] in handful:
             stop += 1

@@ -13,7 +13,6 @@ from .watcher import LoopWatcher
 ANSWER, REASONING, ARGUMENTS = "answer", "reasoning", "arguments"
 SENTENCE_ENDS = tuple("\n.!?\u3002")
 _NEAR_BREAK = 80  # characters
-_MARK_AT_END = 40  # of a prompt: where a chat template opens the reasoning itself
 
 
 class Penalty(NamedTuple):
@@ -82,7 +81,7 @@ class Attempt:
     @property
     def missing_mark(self) -> str | None:
         """What would close the reasoning, if it loops there and no server has set that apart from the answer."""
-        return missing_mark(self._prompt[-_MARK_AT_END:] + self.before_loop) if self.part == ANSWER else None
+        return missing_mark(self._prompt, self.before_loop) if self.part == ANSWER else None
 
     @property
     def is_at_break(self) -> bool:
@@ -134,10 +133,10 @@ class Guard:
             reasoning = last.before_loop
         elif mark := last.missing_mark:
             opening = last.before_loop + mark
-        elif self.is_live and last.part == ANSWER:
-            if self.is_data:  # a server would begin its structure anew
+        elif self.is_live:
+            opening = last.before_loop if last.part == ANSWER else last.text(ANSWER)
+            if opening and self.is_data:  # a server would begin its structure anew
                 return False
-            opening = last.before_loop
         self.attempts.append(Attempt(self._prompt, self.is_data, reasoning, opening))
         return True
 

@@ -12,13 +12,15 @@ MARKS = {
 _OPENING = re.compile(rf"\s*({'|'.join(map(re.escape, MARKS))})")
 
 
-def missing_mark(text: str) -> str | None:
-    """Return the mark that would close the reasoning which this text ends in, if it ends in any.
+def missing_mark(prompt: str, text: str) -> str | None:
+    """Return the mark that would close the reasoning which this text ends in. A chat template may have opened it.
 
-    >>> missing_mark("<think>So.</think> Yes. [THINK] Hm"), missing_mark("<think>So.</think> Yes.")
-    ('[/THINK]', None)
+    >>> missing_mark("Why?", "[THINK] Hm"), missing_mark("Why?<think>", "So."), missing_mark("Is <think> ok?", "Yes.")
+    ('[/THINK]', '</think>', None)
     """
-    return next((end for start, end in MARKS.items() if text.rfind(start) > text.rfind(end)), None)
+    opened = next((start for start in MARKS if prompt.rstrip().endswith(start)), "")
+    opening = _OPENING.match(opened + text)
+    return MARKS[opening[1]] if opening and MARKS[opening[1]] not in text else None
 
 
 def split_reasoning(text: str) -> tuple[str, str]:

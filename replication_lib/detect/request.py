@@ -11,16 +11,20 @@ from .letters import code_points, count_letters, letters_of
 from .recycled import PHRASE, phrase_keys
 from .text_loop import WORD, TextLoop
 
+_TO_TEN = "one two three four five six seven eight nine ten"
+_TEENS = "eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _NUMBER_WORDS = {
-    **dict(zip(["three", "four", "five", "six", "seven", "eight", "nine", "ten"], range(3, 11), strict=True)),
-    **{"twelve": 12, "fifteen": 15, "twenty": 20, "thirty": 30, "forty": 40, "fifty": 50},
-    **{"hundred": 100, "thousand": 1000, "三": 3, "五": 5, "十": 10, "二十": 20, "五十": 50, "百": 100, "千": 1000},
+    **dict(zip(f"{_TO_TEN} {_TEENS} {_TENS}".split(), [*range(1, 20), *range(20, 100, 10)], strict=True)),
+    **dict(zip("一二三四五六七八九", range(1, 10), strict=True)),
 }
-_COUNT = rf"(\d{{1,6}}(?:,\d{{3}})?(?!\d)|{'|'.join(_NUMBER_WORDS)})"
+_MULTIPLIERS = {"hundred": 100, "thousand": 1000, "十": 10, "百": 100, "千": 1000}
+_NUMBER_WORD = "|".join(sorted(_NUMBER_WORDS | _MULTIPLIERS, key=len, reverse=True))
+_COUNT = rf"(\d{{1,6}}(?:,\d{{3}})?(?!\d)|(?:{_NUMBER_WORD})(?:[ -]?(?:{_NUMBER_WORD})){{0,4}})"
 # Not a size, a product, a rate or a comparison: "1920 x 1080", "25x + 3", "3 times a day", "100x faster".
 _TIMES = re.compile(
     rf"(?<![a-z\d,.]){_COUNT}[ -]?(?:(?:times|copies|x|mal|fois|ve[cz]es|volte|раза?|مر[ةا]ت?)\b|[次遍回번]|बार)"
-    r"(?! ?[\d+*/=^−-]| (?:a|an|per|as|the|more|less|(?!over\b|togeth|aft|und)\w+er)\b)"
+    r"(?! ?[\d+*/=^−-]| (?:an?|per|as(?! an? )|the (?:size|\w+ of)|more|less|(?!over\b|togeth|aft|und)\w+er)\b)"
 )
 # A count asks for copies only beside a verb of writing or saying.
 _ASKING = re.compile(
@@ -131,4 +135,17 @@ def _times_in(ordered: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 
 def _value(count: str) -> int:
-    return _NUMBER_WORDS.get(count) or int(count.replace(",", ""))
+    """Read a number in digits or in words.
+
+    >>> _value("1,000"), _value("two hundred twenty-five"), _value("三十二")
+    (1000, 225, 32)
+    """
+    if count[0].isdigit():
+        return int(count.replace(",", ""))
+    total = units = 0
+    for word in re.findall(_NUMBER_WORD, count):
+        if word in _MULTIPLIERS:
+            total, units = total + max(units, 1) * _MULTIPLIERS[word], 0
+        else:
+            units += _NUMBER_WORDS[word]
+    return total + units

@@ -12,6 +12,7 @@ _RULING = re.compile(r"[-=_*~#+.:|/ \u00b7\u2014\u2500-\u259f]+")
 _CELL = re.compile(r" \||\| |</?t[dh]|t[dh]>")
 _ENCODED = re.compile(r"[A-Za-z0-9+/]{16}")  # base64, hex or DNA
 _SONG = re.compile(r"(?im)^\W*(?:chorus|refrain)\b")
+_JSON_OPENING = re.compile(r'\{\s*"|\[\s*[-\d\[{"]')
 _FIGURE = re.compile(r"\d+(?:[.,:]\d+)*")
 # Code and data repeat by nature, so a block that was closed, or may yet be, can hold this many characters of copies.
 _EXACT_IN_BLOCK = 600
@@ -27,15 +28,17 @@ class Form:
         self._text, self._cut_off, self._still_going, self._least_bytes = text, cut_off, still_going, least_bytes
         self._fences = [found.start() for found in re.finditer(FENCE, text)]
         bare = text.strip()
-        is_json = bare[:1] + bare[-1:] in ("[]", "{}") or (still_going and bare[:1] in ("[", "{"))
-        self._is_data = is_json or (is_data and not cut_off)
+        is_json = bare[:1] + bare[-1:] in ("[]", "{}") or (still_going and bool(_JSON_OPENING.match(bare)))
+        self._is_known_data = is_data and not cut_off
+        self._is_data = is_json or self._is_known_data
 
     def explains(self, loop: TextLoop) -> bool:
         stretch = self._text[loop.onset : loop.end]
         if self._is_encoded(loop, stretch):
             return loop.length < _INEXACT_IN_BLOCK
         if loop.kind == "exact":
-            return self._is_layout(loop) or (self._is_fenced(loop) and loop.length < _EXACT_IN_BLOCK)
+            is_in_block = self._is_fenced(loop) or (self._is_known_data and '"' in loop.unit)  # not inside one string
+            return self._is_layout(loop) or (is_in_block and loop.length < _EXACT_IN_BLOCK)
         if self._is_data or self._is_fenced(loop) or (_is_table(stretch) and not self._cut_off):
             later = {*WORD.findall(stretch)} - {*WORD.findall(loop.unit)}
             if loop.length < _INEXACT_IN_BLOCK or len(later) * _BETWEEN_WORDS > loop.length:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from itertools import chain, cycle, islice
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -61,9 +62,10 @@ def holds_without_copies(model: Model, loops: pd.DataFrame, texts: Iterable[str]
 @torch.no_grad()
 def _are_first_choices(model: Model, sequences: Sequence[list[int]], counts: Sequence[int]) -> list[bool]:
     """Say of each sequence whether all of its last `count` tokens are."""
+    banned = model.vocabulary.bans.after(np.zeros(1, int), generated=1)  # those that hold after any text
 
     def is_first(logits: Tensor, tokens: Tensor) -> Tensor:
-        logits[:, list(model.vocabulary.bans.suppress_tokens)] = -torch.inf
+        logits[:, banned] = -torch.inf
         return logits.argmax(-1) == tokens[:, 0]
 
     found = dict(model.next_token_measures(sequences, counts, is_first))

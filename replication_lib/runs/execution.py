@@ -67,6 +67,7 @@ def run_notebooks(
         # Every setting is given, so that none comes from a parameter cell or from the folder's last run.
         parameters = {**settings.model_dump(), "workers": None, "scheduler": scheduler}
         kernel = stack.enter_context(closing(Kernel()))
+        current = True
         for number, name in enumerate(wanted, start=1):
             current = is_current(name)
             say(f"[{number}/{len(wanted)}] {name}" + (" is up to date" if current else ""))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from aiohttp import ClientResponse
 
 from ..detect.guard import ANSWER, ARGUMENTS, REASONING, Attempt, Guard
+from ..progress import say
 from .replies import REASONING_FIELDS, as_chunk, choice_of, chunk_of, event_of, events, joined, texts_in
 from .servers import Body
 from .upstream import Failure, Upstream
@@ -84,6 +85,7 @@ class Exchange:
             try:
                 await self._attempt(await self._next_request())
             except (Failure, Refusal):  # what the earlier attempts wrote is better than an error
+                say("The server failed when it was asked again, so a reply that looped is cut off.")
                 self.guard.attempts.pop()
                 break
         return self.completion()
@@ -112,6 +114,8 @@ class Exchange:
             message.pop("tool_calls", None)  # half a call is worse than none
             if attempt.part == ANSWER:
                 message["content"] = "" if guard.is_live else attempt.before_loop
+            elif attempt.part == REASONING and not guard.is_live:
+                message |= dict.fromkeys(filter(message.get, REASONING_FIELDS), attempt.reasoning + attempt.before_loop)
             is_answer = attempt.part == ANSWER and not (guard.is_data or attempt.missing_mark)
             choice |= {"finish_reason": "stop" if is_answer else "length", "logprobs": None}
         return self._identity() | {"choices": [choice], "usage": self._usage(), "object": "chat.completion"}

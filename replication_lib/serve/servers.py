@@ -38,7 +38,9 @@ class Server(NamedTuple):
         if frequency := penalty.frequency if fields else penalty.frequency_alone:
             fields |= self.applying("frequency_penalty", frequency) or {}
         own = {name: value for name in fields if isinstance(value := request.get(name), int | float)}
-        return request | {name: max(value, own.get(name, value)) for name, value in fields.items()}
+        is_whole = own.get("repeat_last_n") == -1  # the whole context
+        stronger = {name: max(value, own.get(name, value)) for name, value in fields.items()}
+        return request | stronger | ({"repeat_last_n": -1} if is_whole else {})
 
     def continued(self, request: Body, opening: str) -> Body:
         """Ask for the rest of an answer that begins so."""

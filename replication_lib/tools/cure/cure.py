@@ -110,9 +110,7 @@ def _decoded(
 
 
 def _refuse_unfinished_reasoning(plain: pd.DataFrame, limit: int) -> None:
-    thinking = [
-        row.loop == "" and not row.ended and missing_mark(row.prompt[-40:] + row.text) for row in plain.itertuples()
-    ]
+    thinking = [row.loop == "" and not row.ended and missing_mark(row.prompt, row.text) for row in plain.itertuples()]
     if 2 * sum(map(bool, thinking)) > len(plain):
         raise InputError(
             f"Most replies are still reasoning after {limit:,} tokens, so there are no answers to judge. "
