@@ -18,7 +18,6 @@ _CUT_OFF = re.compile(
     r"(?:model_)?length|max_?(?:\w+_)?tokens|(?:token_)?limit|model_context_window_exceeded", re.IGNORECASE
 )
 _BY_THE_SERVER = "repetition"  # vLLM's reason, when its own detector has stopped the text
-_LONG_ENOUGH_TO_BE_CUT = 1000  # characters
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _COUNTING_ANYWHERE = 1500  # characters: a shorter count is a loop only if less than itself follows
 
@@ -51,9 +50,6 @@ def find_loops(
     if finish_reason == _BY_THE_SERVER:
         return unwanted_loops(text, request, cut_off=True, is_data=is_data, min_bytes=12)
     sizes = {"min_copies": min_copies, "min_bytes": min_bytes}
-    if not finish_reason:  # which leaves a long text that stops at a word as the one sign of a cut
-        looks_cut = len(text) >= _LONG_ENOUGH_TO_BE_CUT and text.rstrip(" ,")[-1:].isalnum() and not is_data
-        return unwanted_loops(text, request, cut_off=looks_cut, is_data=is_data, **sizes)
     return unwanted_loops(text, request, cut_off=is_cut_off(finish_reason), is_data=is_data, **sizes)
 
 
