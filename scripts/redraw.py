@@ -31,8 +31,8 @@ def take_tables(run_folder: Path, name: str | None, why: bool = False, only: str
         raise SystemExit(f"{run_folder} is not a run on the Pile sample, which every caption here names.")
     tables = {path.stem: run.judged(path.stem) for path in parent.glob(f"*/{only}*.csv")}
     if not why:
-        # The toys' side runs depart from the post's method, so they are no evidence on its claims.
-        tables["scorecard_evidence"] = None if only.startswith("toy") else run_evidence(run)
+        # These side runs depart from the sources' methods, so they are no evidence on their claims.
+        tables["scorecard_evidence"] = None if only.startswith(("toy", "without")) else run_evidence(run)
         if not only and (pairs := run.judged("pairs")) is not None:
             tables["lengths"] = pairs[["period", "onset"]].assign(unit=pd.factorize(pairs.unit)[0])
     run.settings["corpus"] = PurePath(run.settings["corpus"]).name
@@ -48,7 +48,7 @@ def take_tables(run_folder: Path, name: str | None, why: bool = False, only: str
 
 def pictures() -> dict[str, Figure]:
     """Return each picture by its path in figures/."""
-    return dict([*_of_paper(), *_of_remedies(), *_of_toys(), *_of_why()])
+    return dict([*_of_paper(), *_of_remedies(), *_of_toys(), *_of_toy_loops(), *_of_why()])
 
 
 def _caption(rows: pd.DataFrame, noun: str) -> str:
@@ -126,6 +126,15 @@ def _of_toys() -> Iterator[tuple[str, Figure]]:
         "toy-explanations/planted",
         rl.plot_means(rows, "step", title, caption, reference={"onset": FORMED}, **options),
     )
+
+
+def _of_toy_loops() -> Iterator[tuple[str, Figure]]:
+    measures = {"loops": "Share of texts that loop", "tightening": "Tightening", "induction": "Induction score"}
+    curves = read("toy_loop_curves", "toy-loops").query("without == ''")
+    rows = pd.concat(curves[curves.measure == name].assign(measure=label) for name, label in measures.items())
+    caption = f"Toy models on {_PILE}, over {rows.n.max()} seeds. kept/kept is the real text."
+    options = {"series": "condition", "panels": "measure", "along_label": "Training step"}
+    yield "toy-loops/loops", rl.plot_means(rows, "step", "Looping, tightening and copying", caption, **options)
 
 
 def _of_why() -> Iterator[tuple[str, Figure]]:

@@ -57,7 +57,7 @@ def description(folder: str) -> dict[str, Any]:
 
 def read(name: str, *folders: str) -> pd.DataFrame:
     """Join this table of those folders that have it, adding the columns `folder` and `model`."""
-    blank, tables = dict.fromkeys(["heads", "detail", "token"], ""), []
+    blank, tables = dict.fromkeys(["heads", "detail", "token", "without"], ""), []
     for folder in folders:
         if (path := FIGURES / folder / f"{name}.csv").exists():
             table = pd.read_csv(path, dtype=dict.fromkeys(blank, "str")).fillna(blank)
@@ -165,6 +165,7 @@ def _cures(name: str) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "Remedy": _TREATMENTS[remedy],
+            "Loops removed": _share(~group.loops[group.plain_loops]),
             "Loops that became answers": _share((group.reads & ~group.loops)[group.plain_loops]),
             "Good answers identical": _share(~group.changed[~group.plain_loops]),
             "Tokens": f"{group.tokens.sum() / group.plain_tokens.sum():.2f}×",

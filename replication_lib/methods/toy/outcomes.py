@@ -1,5 +1,6 @@
 """Summarise toy trainings. A model is a `condition` and a `seed`."""
 
+from collections.abc import Collection
 from itertools import product
 
 import numpy as np
@@ -46,12 +47,18 @@ def ratios(outcomes: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["condition", "probe", "n", "mean", "low", "high"])
 
 
-def over_seeds(means: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    """Average each other column, as a `measure`, over the `n` seeds that have it, with a t interval."""
+def over_seeds(means: pd.DataFrame, keys: list[str], shares: Collection[str] = ()) -> pd.DataFrame:
+    """Average each other column, as a `measure`, over the `n` seeds that have it, with a t interval.
+
+    The intervals of `shares` stay between 0 and 1.
+    """
     values = means.melt([*keys, "seed"], var_name="measure").dropna(subset="value")
     groups = values.groupby([*keys, "measure"], sort=False).value
     rows = [(*key, len(found), *t_interval(found)) for key, found in groups]
-    return pd.DataFrame(rows, columns=[*keys, "measure", "n", "mean", "low", "high"])
+    table = pd.DataFrame(rows, columns=[*keys, "measure", "n", "mean", "low", "high"])
+    is_share = table.measure.isin(shares)
+    table.loc[is_share, ["low", "high"]] = table.loc[is_share, ["low", "high"]].clip(0, 1)
+    return table
 
 
 def mix_correlations(grid: pd.DataFrame) -> pd.DataFrame:
