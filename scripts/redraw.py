@@ -130,11 +130,14 @@ def _of_toys() -> Iterator[tuple[str, Figure]]:
 
 def _of_toy_loops() -> Iterator[tuple[str, Figure]]:
     measures = {"loops": "Share of texts that loop", "tightening": "Tightening", "induction": "Induction score"}
-    curves = read("toy_loop_curves", "toy-loops").query("without == ''")
+    texts = {"kept/kept": "trained on real text", "no_repeats": "trained on it with its repeats removed"}
+    curves = read("toy_loop_curves", "toy-loops").query("without == '' and condition in @texts")
     rows = pd.concat(curves[curves.measure == name].assign(measure=label) for name, label in measures.items())
-    caption = f"Toy models on {_PILE}, over {rows.n.max()} seeds. kept/kept is the real text."
+    rows = rows.replace({"condition": texts})
+    caption = f"Toy models on {_PILE}, over {rows.n.max()} seeds. Tightening: how much likelier a loop’s last copy is "
+    caption += "than its first. Induction score: how far a head has learnt to copy."
     options = {"series": "condition", "panels": "measure", "along_label": "Training step"}
-    yield "toy-loops/loops", rl.plot_means(rows, "step", "Looping, tightening and copying", caption, **options)
+    yield "toy-loops/loops", rl.plot_means(rows, "step", "Loops come first, and tighten later", caption, **options)
 
 
 def _of_why() -> Iterator[tuple[str, Figure]]:

@@ -1,9 +1,11 @@
 """The one judge of remedies, and the contest that 05_remedies holds with it."""
 
+import re
+
 import pandas as pd
 import pytest
 import torch
-from helpers import PROMPTS, loops_table, numbers, run_here, snapshot
+from helpers import PROMPTS, ROOT, loops_table, run_here, snapshot
 from oracles import plain
 
 import replication_lib as rl
@@ -50,16 +52,15 @@ def test_ablation_enters_with_its_own_heads_and_text(run):
     assert list(rows.generated_ids) != list(prompted.generated_ids[prompted.remedy == "none"])
 
 
-def test_the_front_pages_claim_on_the_guard_names_its_judge_and_is_in_a_table(run):
+def test_the_guards_texts_are_in_a_table_and_the_front_page_gives_only_its_blind_figure(run):
     texts = run.stored.table("remedy_guard").query("start == 'prompt'").set_index("remedy")
     guarded = texts.loc[["guard"]]
     direct = rl.generate(run.model, guarded.prompt, max_new_tokens=run.settings.remedy_tokens, remedy="guard")
     assert list(guarded.text) == list(direct.text) and not texts.passed[["none"]].any()
-    page = (run.folder.path / "report" / "index.html").read_text("utf-8")
-    assert numbers(page.partition("By its own detector")[2].partition("correct copying")[0])[:2] == [
-        guarded.passed.sum(),
-        len(guarded),
-    ]
+    page = re.sub("<[^>]*>", "", (run.folder.path / "report" / "index.html").read_text("utf-8"))
+    published = (ROOT / "figures" / "remedies.md").read_text("utf-8")
+    blind = re.search(r"\| \*\*the guard\*\* \|[^|]*\| \d+ of \d+, (\d+%)", published)[1]
+    assert f"the guard turned {blind} of loops into answers" in page and "detector" not in page.partition("Do their")[0]
 
 
 def test_an_entrant_adds_one_shard_and_scores_as_the_same_ablation_in_the_contest(run):

@@ -27,6 +27,9 @@ from ...progress import portion, progress
 # Most prompts stop mid-word, which makes the first tokens after them odd. A loss leaves this many out.
 UNSCORED = 2
 
+# The detector is the guard's own alarm, so its count flatters the guard. This is from figures/remedies.md.
+BLIND_FIGURE = "In our blind test on a small chat model, the guard turned 74% of loops into answers."
+
 
 class Setting(NamedTuple):
     remedy: str

@@ -11,6 +11,7 @@ import pandas as pd
 from ...decoding.remedies import GUARD, REMEDIES, UNTOUCHED
 from ...errors import InputError, printable
 from ...methods.remedies.engines import Setup, deployment, deployment_block
+from ...methods.remedies.judge import BLIND_FIGURE
 from ...models.model import Model
 from ...report.display import Block, answer, details, heading, note, table
 from ...report.marked_text import TEXT_STYLE, aside
@@ -148,6 +149,7 @@ def _scope(result: Cure) -> Block:
         printable(f"The system prompt is: “{setup.system_prompt}”") if setup.system_prompt else "",
         "A good answer is one in which no loop was found; it can still be wrong.",
         "The guard uses the same detector, so a loop that it misses is counted as fixed. Read the changed answers.",
+        BLIND_FIGURE,
         "With so few loops, other requests could change the order." if 0 < best.loops < _FEW_LOOPS else "",
         f"The model passes only {best.tasks:,} of {counted(offered, 'task')} unaided, which is too few to show "
         "that a remedy spares wanted repetition." * bool(best.tasks < _FEW_TASKS),

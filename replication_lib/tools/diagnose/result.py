@@ -34,7 +34,7 @@ _KINDS = {
     "reworded": "a reworded loop, whose copies say the same in other words",
 }
 _NEEDS = {
-    "copies": "It is held by copying: with the earlier copies replaced by other text, the model leaves the cycle.",
+    "copies": "It needs its earlier copies: with those replaced by other text, the model leaves the cycle.",
     "nothing": "It is a habit: the model goes round the cycle even with the earlier copies replaced by other text.",
     "context": "Its copies alone do not hold it: shown only those, the model leaves the cycle.",
 }
