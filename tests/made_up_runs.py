@@ -78,7 +78,9 @@ def confidence(rise=0.4, fall=1, lead=0.1, late_lead=0, spread=0.01):
     table = grid(40, range(10))
     progress, natural = np.minimum(table.cycle, 4) / 4, table.condition == "natural"
     probability = 0.4 + rise * progress + natural * np.where(table.cycle < 3, lead, late_lead)
-    return {"confidence": table.assign(probability=noisy(probability, spread), entropy=2 - fall * progress)}
+    return {
+        "confidence": table.assign(probability=noisy(probability, spread), entropy=noisy(2 - fall * progress, 0.01))
+    }
 
 
 def contrast(spread=0.005, **changes):
@@ -122,7 +124,7 @@ def training(changes=(), seeds=3, previous_token=0.1, name="toy_results"):
     }
     rows = []
     for (condition, (performance, onset)), seed, step in product(
-        (models | dict(changes)).items(), range(seeds), range(1000, 5000, 1000)
+        (models | dict(changes)).items(), range(seeds), range(250, 4250, 250)
     ):
         formed, jitter = onset is not None and step >= onset, 1 + seed * NINE.index(condition) / 500
         values = [("performance", probe, performance * jitter * step / 4000) for probe in PROBES]
@@ -138,6 +140,6 @@ def planted(onset=2000, seeds=3):
 
 def mixes(slope=1, seeds=3, onset=1000):
     table = pd.DataFrame(product(range(9), range(seeds)), columns=["condition", "seed"])
-    performance = {f"{probe}_performance": noisy(slope * table.condition, 0.5) for probe in PROBES}
+    performance = {f"{probe}_performance": noisy(slope * table.condition, 1) for probe in PROBES}
     table = table.assign(divergence=table.condition, copy_accuracy=-table.condition, **performance)
     return training(seeds=seeds) | {"toy_mixes": table.assign(onset=onset)}

@@ -122,7 +122,7 @@ def test_an_estimate_grows_with_the_run_and_writes_nothing(tmp_path, monkeypatch
 
 def test_an_estimate_knows_how_each_of_our_stages_grows(smoke_run):
     sizes = tomllib.loads((ROOT / "replication_lib/runs/estimate.toml").read_text())
-    stages = {path.parent.name for path in smoke_run[0].glob("shards/*/*.parquet")}
+    stages = {path.parent.name for path in smoke_run[0].glob("shards/[!.]*/*.parquet")}
     assert stages - sizes["grows_with"].keys() == set()
 
 

@@ -278,7 +278,7 @@ def test_a_notebook_of_ones_own_is_run_again_and_its_table_is_never_thrown_away(
         data.write_text(f"x\n{value}")
         run_here(tmp_path / "run", "--notebooks", tmp_path / "own", *flags)
         assert rl.load_run(tmp_path / "run").tables["mine"].x.item() == value
-    assert [pd.read_parquet(path).x.item() for path in tmp_path.glob("run/earlier/*")] == [1]
+    assert [pd.read_parquet(path).x.item() for path in tmp_path.glob("run/earlier/*.parquet")] in ([0, 1], [1, 0])
 
 
 def test_a_parameter_added_to_our_notebook_is_never_overwritten(tmp_path):

@@ -52,8 +52,8 @@ def test_row_numbers_stand_for_the_corpus(first, documents):
     assert [documents[number][:50] for number in table.document] == list(
         rl.load_run(first / "first").tables["loops"].prompt
     )
-    assert [path.name for path in (first / "kept" / "shards").iterdir()] == ["confidence"]
-    for path in (first / "kept").glob("shards/*/*"):
+    assert {path.name for path in (first / "kept" / "shards").iterdir()} == {"confidence", "without_copies"}
+    for path in (first / "kept").glob("shards/confidence/*"):
         assert {*pd.read_parquet(path).prompt} <= {*table.document}
     assert str(first) not in (first / "kept" / "run.json").read_text()
 

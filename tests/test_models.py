@@ -53,7 +53,7 @@ def test_a_tokenizers_bos_opens_every_condition(folder):
 
 def test_a_generation_config_adds_no_penalty_and_all_its_end_tokens_count(folder):
     before = plain(folder).generate(torch.tensor([[5, 6]]), max_new_tokens=8, do_sample=False)[0, 2:].tolist()
-    config = {"eos_token_id": [256, before[5]], "suppress_tokens": [before[0]], "do_sample": True}
+    config = {"eos_token_id": [256, before[5]], "repetition_penalty": 9.0, "do_sample": True}
     Path(folder, "generation_config.json").write_text(json.dumps(config))
     after = rl.generate(rl.load_model(folder), [[5, 6]], max_new_tokens=8)
     assert (after.outcome[0], after.generated_ids[0]) == ("ended", before[:5])

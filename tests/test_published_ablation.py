@@ -8,7 +8,7 @@ import replication_lib as rl
 
 CORPUS = ROOT.parent / "shared" / "data" / "pile_sample.jsonl.gz"
 FLAGS = (
-    "--profile quick --model EleutherAI/pythia-1.4b --device cpu --prompts 256 --shard-size 64 "
+    "--profile deep --model EleutherAI/pythia-1.4b --device cpu --prompts 256 --shard-size 64 "
     "--ablation-pairs 96 --ablated-heads 12 --random-sets 1 --set estimated=True --only 05_ablation"
 )
 

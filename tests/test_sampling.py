@@ -96,12 +96,12 @@ def test_a_sweep_gives_what_sampling_at_each_strength_gives(centred, remedy):
         ("guard", [1], "left out"),
     ],
 )
-def test_a_bad_sweep_is_refused_before_the_model_is_touched(remedy, strengths, message):
+def test_a_bad_sweep_is_refused(pythia, remedy, strengths, message):
     with pytest.raises(rl.InputError, match=message):
-        rl.sweep(None, PROMPTS, remedy, strengths)
+        rl.sweep(pythia, PROMPTS, remedy, strengths)
 
 
 @pytest.mark.parametrize("top_p", [-0.1, 1.01, 90, float("nan"), "0.9", None, True])
-def test_a_bad_p_is_refused_before_the_model_is_touched(top_p):
+def test_a_bad_p_is_refused(pythia, top_p):
     with pytest.raises(rl.InputError, match="top_p must be a number from 0"):
-        rl.sample(None, PROMPTS, top_p=top_p)
+        rl.sample(pythia, PROMPTS, top_p=top_p)

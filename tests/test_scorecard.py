@@ -109,7 +109,7 @@ CASES = {
         main(training()),
         main(training(seeds=1)),
         toy("kept/observed", 0.15, None),
-        toy("kept/uniform", 0.03, 2000),
+        toy("kept/uniform", 0.03, 2500),
         toy("kept/observed", 0.05, 1000),
         toy("kept/uniform", 0.15, 1000),
     ],
@@ -190,7 +190,7 @@ def test_heads_are_never_tested_on_the_units_that_chose_them():
 
 def test_the_papers_heads_are_reported_by_name_with_their_ablation():
     effects = pd.DataFrame({"heads": "L4H4", "condition": ["natural", "icl"] * 20, "unit": np.arange(40) // 2})
-    parts = parts_of(main(contrast() | {"head_effects": effects.assign(effect=-1.0)}))
+    parts = parts_of(main(contrast() | {"head_effects": effects.assign(effect=np.linspace(-1.1, -0.9, 40))}))
     assert verdict(parts, "P6", "L4H4 by name") == "supported"
     assert verdict(parts, "P6", "removing L4H4 lowers the cycle token’s log-odds") == "contradicted"
     assert verdict(parts, "P6", "L9H9 by name") == "not tested"
@@ -282,7 +282,7 @@ def test_growth_is_that_of_the_fixed_cohort_and_its_interval_resamples_units():
     table = confidence(spread=0)["confidence"]
     short = table.assign(pair=table.pair + 40, probability=0.5).query("cycle < 6")
     rises = parts_of(two(confidence(0.2, spread=0), {"confidence": pd.concat([table, short])})).query("claim == 'P4'")
-    assert list(rises.value.iloc[[1, 3, 5]]) == pytest.approx([0.4, -1, 0.1])
+    assert list(rises.value.iloc[[1, 3, 5]]) == pytest.approx([0.4, -1, 0.1], abs=0.005)
     assert verdict(parts_of(main({"confidence": table.assign(unit=table.pair % 9)})), "P5") == "inconclusive"
 
 

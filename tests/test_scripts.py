@@ -185,7 +185,7 @@ def test_the_published_shard_gives_the_published_figure_1_without_any_weights(tm
         raise rl.InputError("Only Figure 2 needs the weights.")
 
     monkeypatch.setattr("replication_lib.runs.inputs.boot", refuse)
-    flags = """--profile quick --model EleutherAI/pythia-1.4b --prompts 64 --shard-size 64 --script-pairs 43
+    flags = """--profile deep --model EleutherAI/pythia-1.4b --prompts 64 --shard-size 64 --script-pairs 43
         --script-prompts 3200 --script-epochs 10 --script-seeds 1 --script-walk false --device cpu --only 03_scripts"""
     run_here(
         tmp_path, *flags.split(), "--corpus", CORPUS, "--start-from", ROOT / "figures" / "pythia-1.4b-work", status=1

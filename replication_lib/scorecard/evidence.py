@@ -45,7 +45,7 @@ def _observations(name: str, table: pd.DataFrame) -> int:
 
 
 def _shares(condition: str, shares: pd.DataFrame) -> Iterator[Measured]:
-    for row in shares.itertuples():
+    for row in shares[shares.n > 0].itertuples():
         yield Measured(f"{condition} {row.measure}", row.n, *exact_share(round(row.share * row.n), row.n))
 
 

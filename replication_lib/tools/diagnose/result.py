@@ -219,7 +219,7 @@ def _confidence(confidence: pd.DataFrame) -> list[Block]:
 
 
 def _parts(result: Diagnosis) -> list[Block]:
-    if result.tokens.probability[result.tokens["copy"] > 1].mean() < _EXPECTED:
+    if result.head_problem is None and result.tokens.probability[result.tokens["copy"] > 1].mean() < _EXPECTED:
         return [
             note(f"The model gives the copies’ tokens under {_EXPECTED:.0%}, so none of its parts holds this loop.")
         ]
