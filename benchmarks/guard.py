@@ -70,6 +70,12 @@ class Trial:
         return {"action": None} | self._known[key]
 
 
+def shuffled_requests(corpus: str) -> list[str]:
+    requests = sorted(set(rl.load_corpus(corpus, column="prompt")))
+    random.Random(0).shuffle(requests)
+    return requests
+
+
 def cut_off(request: str, plain: pd.Series) -> dict[str, Any]:
     """Replay a plain answer under a guard that does not ask again."""
     attempt, text = Guard(request, retries=0).attempt, plain.text
@@ -153,8 +159,7 @@ async def main() -> None:
     parser.add_argument("--tables", type=Path, default="benchmarks/guard_results")
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
-    requests = sorted(set(rl.load_corpus(options.corpus, column="prompt")))
-    random.Random(0).shuffle(requests)
+    requests = shuffled_requests(options.corpus)
     runner, upstream = Proxy(options.server, timeout=3600).runner(), Upstream(options.server)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()

@@ -136,7 +136,7 @@ def _of_toy_loops() -> Iterator[tuple[str, Figure]]:
     rows = rows.replace({"condition": texts})
     caption = f"Toy models on {_PILE}, over {rows.n.max()} seeds. Tightening: how much likelier a loop’s last copy is "
     caption += "than its first. Induction score: how far a head has learnt to copy."
-    options = {"series": "condition", "panels": "measure", "along_label": "Training step"}
+    options: dict[str, Any] = {"series": "condition", "panels": "measure", "along_label": "Training step"}
     yield "toy-loops/loops", rl.plot_means(rows, "step", "Loops come first, and tighten later", caption, **options)
 
 

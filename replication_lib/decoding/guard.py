@@ -106,7 +106,7 @@ def finish_guarded(
         for row in going:
             row.tokens[row.start :], row.ended = row.guard.opening, False
             row.remaining = int(row.guard.limit) - len(row.guard.opening)
-    for row, tried in zip(rows, tries, strict=True):
-        row.tokens[tried.start :], row.remaining = tried.guard.generated, 0
-        row.ended = tried.ended or tried.guard.policy.gave_up
+    for given, tried in zip(rows, tries, strict=True):
+        given.tokens[tried.start :], given.remaining = tried.guard.generated, 0
+        given.ended = tried.ended or tried.guard.policy.gave_up
     return [row.guard for row in tries]

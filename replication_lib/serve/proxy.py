@@ -145,7 +145,7 @@ def _last_events(exchange: Exchange) -> list[bytes]:
     if any(reply.sent for reply in exchange.replies):
         choice_of(chunk)["delta"].pop("role")
     usage, options = chunk.pop("usage"), exchange.request.get("stream_options") or {}
-    counted = [chunk | {"choices": [], "usage": usage}] if options.get("include_usage") else []
+    counted: list[Body] = [chunk | {"choices": [], "usage": usage}] if options.get("include_usage") else []
     return [*map(event_of, [chunk, *counted]), DONE]
 
 

@@ -37,7 +37,7 @@ class Server(NamedTuple):
         fields = self.applying("repetition_penalty", penalty.repetition) or {}
         if frequency := penalty.frequency if fields else penalty.frequency_alone:
             fields |= self.applying("frequency_penalty", frequency) or {}
-        own = {name: value for name in fields if isinstance(value := request.get(name), int | float)}
+        own: Body = {name: value for name in fields if isinstance(value := request.get(name), int | float)}
         is_whole = own.get("repeat_last_n") == -1  # the whole context
         stronger = {name: max(value, own.get(name, value)) for name, value in fields.items()}
         return request | stronger | ({"repeat_last_n": -1} if is_whole else {})
@@ -57,7 +57,7 @@ class Server(NamedTuple):
     def answering(self, request: Body, reasoning: str) -> Body:
         """Ask for the answer that follows this reasoning. Templates drop a past turn's, so it goes back as its text."""
         turns = [{"role": "assistant", "content": reasoning}, {"role": "user", "content": _ANSWER_NOW}]
-        body = request | {"messages": [*request["messages"], *turns]}
+        body: Body = request | {"messages": [*request["messages"], *turns]}
         for name, value in self.without_thinking.items():
             body[name] = (body.get(name) or {}) | value if isinstance(value, dict) else value
         return body

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import cast
 
 import safetensors.torch
 import torch
@@ -11,7 +12,7 @@ from transformers import PreTrainedTokenizerFast
 
 from ...models.toy import ToyConfig, ToyForCausalLM
 from ...store import explaining_disk_errors
-from .transformer import ToyTransformer
+from .transformer import Attention, ToyTransformer
 
 
 def save_toy(toy: ToyTransformer, tokenizer: Tokenizer, folder: Path) -> None:
@@ -39,13 +40,15 @@ def save_toy(toy: ToyTransformer, tokenizer: Tokenizer, folder: Path) -> None:
 
 @torch.no_grad()
 def _weights(toy: ToyTransformer) -> dict[str, Tensor]:
-    weights = {"model.embed.weight": toy.W_E, "model.pos_embed.weight": toy.W_pos, "lm_head.bias": toy.b_U}
+    weights: dict[str, Tensor] = {"model.embed.weight": toy.W_E, "model.pos_embed.weight": toy.W_pos}
+    weights["lm_head.bias"] = toy.b_U
     norms = ["model.ln_final"]
     for layer, block in enumerate(toy.blocks):
-        place, (query, *others) = f"model.blocks.{layer}", block.attn.matrices
-        for name, matrix in zip("qkvo", [query * block.attn.score_scale, *others], strict=True):
+        place, attention = f"model.blocks.{layer}", cast(Attention, block.attn)
+        query, *others = attention.matrices
+        for name, matrix in zip("qkvo", [query * attention.score_scale, *others], strict=True):
             weights[f"{place}.attn.{name}.weight"] = matrix.T
-        weights[f"{place}.attn.score_bias"] = block.attn.score_bias(toy.cfg.n_ctx)
+        weights[f"{place}.attn.score_bias"] = attention.score_bias(toy.cfg.n_ctx)
         norms.append(f"{place}.ln1")
     for norm in norms:
         weights |= {f"{norm}.weight": torch.ones(toy.cfg.d_model), f"{norm}.bias": torch.zeros(toy.cfg.d_model)}
