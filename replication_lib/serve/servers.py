@@ -39,7 +39,7 @@ class Server(NamedTuple):
             fields |= self.applying("frequency_penalty", frequency) or {}
         own: Body = {name: value for name in fields if isinstance(value := request.get(name), int | float)}
         is_whole = own.get("repeat_last_n") == -1  # the whole context
-        stronger = {name: max(value, own.get(name, value)) for name, value in fields.items()}
+        stronger = {name: max(value, own.get(name) or value) for name, value in fields.items()}
         return request | stronger | ({"repeat_last_n": -1} if is_whole else {})
 
     def continued(self, request: Body, opening: str) -> Body:
