@@ -28,7 +28,7 @@ from ...progress import portion, progress
 UNSCORED = 2
 
 # The detector is the guard's own alarm, so its count flatters the guard. This is from figures/remedies.md.
-BLIND_FIGURE = "In our blind test on a small chat model, the guard turned 74% of loops into answers."
+BLIND_FIGURE = "As judged blind on a small chat model, the guard turned 74% of loops into answers."
 
 
 class Setting(NamedTuple):
