@@ -52,12 +52,12 @@ def test_ablation_enters_with_its_own_heads_and_text(run):
     assert list(rows.generated_ids) != list(prompted.generated_ids[prompted.remedy == "none"])
 
 
-def test_the_guards_texts_are_in_a_table_and_the_front_page_gives_only_its_blind_figure(run):
+def test_the_guards_texts_are_in_a_table_and_its_page_gives_the_published_blind_figure(run):
     texts = run.stored.table("remedy_guard").query("start == 'prompt'").set_index("remedy")
     guarded = texts.loc[["guard"]]
     direct = rl.generate(run.model, guarded.prompt, max_new_tokens=run.settings.remedy_tokens, remedy="guard")
     assert list(guarded.text) == list(direct.text) and not texts.passed[["none"]].any()
-    page = re.sub("<[^>]*>", "", (run.folder.path / "report" / "index.html").read_text("utf-8"))
+    page = re.sub("<[^>]*>", "", (run.folder.path / "report" / "05_remedies.html").read_text("utf-8"))
     published = (ROOT / "figures" / "remedies.md").read_text("utf-8")
     blind = re.search(r"\| \*\*the guard\*\* \|[^|]*\| \d+ of \d+, (\d+%)", published)[1]
     assert f"the guard turned {blind} of loops into answers" in page
